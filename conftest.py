@@ -13,6 +13,8 @@ import pgjax as pg
 from pgjax.sweeps import kernel
 
 os.environ["MPLBACKEND"] = "agg"
+# Several processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -18,6 +18,7 @@ def sweep(store=None, count=240, steps=400):
 
 def main(store, cache):
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")  # a GPU would finish before it could be killed
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     api._BLOCK_WORK = 0  # one tile a block, so that there are many

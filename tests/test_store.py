@@ -4,12 +4,14 @@ import errno
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import jax
 import optax
@@ -45,6 +47,14 @@ def test_plain_xarray_reads_the_store(tmp_path):
     assert stored["step_size"].values.tolist() == ["=1+1", "007", "NA"]
     assert stored.attrs["pgjax_format"] == 1
     assert f"jax {jax.__version__}" in stored.attrs["versions"]
+
+
+def test_an_unfinished_store_of_format_1_is_resumed(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "data" / "store-v1.zip", tmp_path)
+    kept = {file: data for file, data in contents(tmp_path).items() if "c/2/" not in str(file)}
+    assert (xarray.open_zarr(tmp_path)["status"] == pg.Status.PENDING).sum() == 9
+    xarray.testing.assert_allclose(small(tmp_path), small(None), rtol=1e-13, atol=0)
+    assert kept.items() <= contents(tmp_path).items()
 
 
 def test_another_sweep_is_refused_and_changes_nothing(tmp_path):

@@ -41,16 +41,11 @@ class Store:
         """Make the store, with every run pending. If another job gets there first, use its one."""
         draft = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}")
         attributes = {**template.attrs, "pgjax_format": FORMAT, "definition": self.definition}
-        with self._writing(), warnings.catch_warnings():
-            # xarray reads consolidated metadata, which Zarr 3 has yet to standardise.
-            warnings.filterwarnings("ignore", "Consolidated metadata")
+        with self._writing():
             try:
-                group = zarr.create_group(draft, attributes=attributes, zarr_format=3)
-                for name, variable in template.variables.items():
-                    _create_array(
-                        group, str(name), variable, None if name in template.coords else block
-                    )
-                zarr.consolidate_metadata(draft)
+                for name, content in _files(template, attributes, block).items():
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                    (draft / name).write_bytes(content.to_bytes())
                 draft.rename(self.path)
             except OSError:
                 if not (self.path / "zarr.json").exists():
@@ -117,6 +112,19 @@ class Store:
                 f"cannot write to the store {self.path}: {reason}. Finished runs are kept, and "
                 "the same call resumes the sweep",
             ) from error
+
+
+def _files(template: xarray.Dataset, attributes: dict[str, Any], block: Shape) -> dict[str, Any]:
+    """Lay out an empty store in memory, where Zarr's many small reads cost little."""
+    files: dict[str, Any] = {}
+    group = zarr.create_group(files, attributes=attributes, zarr_format=3)
+    for name, variable in template.variables.items():
+        _create_array(group, str(name), variable, None if name in template.coords else block)
+    with warnings.catch_warnings():
+        # xarray reads consolidated metadata, which Zarr 3 has yet to standardise.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(files)
+    return files
 
 
 def _create_array(group: zarr.Group, name: str, like: xarray.Variable, block: Shape | None) -> None:
