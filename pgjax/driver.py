@@ -13,6 +13,7 @@ from jax import Array, lax
 from pgjax import metrics
 from pgjax.exact.evaluation import check_rho
 from pgjax.exact.iterate import Iterate, OptimumNeeded
+from pgjax.exact.linear import room_for_factors
 from pgjax.exact.optimum import Solution, optimum_of
 from pgjax.methods.base import Method
 from pgjax.model import checks
@@ -167,11 +168,11 @@ def _start(mdp: MDP, method: Method, init: str | Policy | Result, key: Array) ->
 
 
 def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution | None) -> Result:
-    def visit(state: Any, k: Array) -> Iterate:
+    def visit(state: Any, k: Array, room: Any = None) -> Iterate:
         policy = method.policy(state, mdp)
         chex.assert_shape(policy.probabilities, mdp.rewards.shape)
         context = {"rho": plan.rho, "k": start.k + k, "key": start.key, "state": state}
-        return Iterate(mdp, policy, method.tau, optimum, method=method, **context)
+        return Iterate(mdp, policy, method.tau, optimum, method=method, _room=room, **context)
 
     def observe(at: Iterate) -> dict[str, Any]:
         row = {name: jax.tree.map(jnp.asarray, metric(at)) for name, metric in plan.record}
@@ -183,8 +184,8 @@ def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution
         return row
 
     def advance(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Any]:
-        state, k, status, slot, table = carry
-        at = visit(state, k)
+        state, k, status, slot, table, room = carry
+        at = visit(state, k, room)
         # The last turn only records, so that the loop holds the evaluation once.
         step = partial(jax.tree.map, partial(jnp.where, k < plan.steps))
         if plan.save_at is None:
@@ -199,14 +200,14 @@ def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution
                 lambda column, x: column.at[slot].set(x, mode="drop"), table, fresh
             )
             slot += due.astype(jnp.int32)
-        return (state, k + 1, jnp.maximum(status, at.status), slot, table), row
+        return (state, k + 1, jnp.maximum(status, at.status), slot, table, at._solver.room), row
 
     zero, table = jnp.int32(0), None
     if plan.save_at is not None:
         row = jax.eval_shape(lambda: observe(visit(start.state, zero)))
         table = jax.tree.map(lambda x: jnp.zeros((plan.saved, *x.shape), x.dtype), row)
-    carry = start.state, zero, start.status, zero, table
-    (state, _, status, _, table), rows = lax.scan(advance, carry, length=plan.steps + 1)
+    carry = start.state, zero, start.status, zero, table, room_for_factors(mdp)
+    (state, _, status, _, table, _), rows = lax.scan(advance, carry, length=plan.steps + 1)
     saved = jnp.arange(plan.saved, dtype=jnp.int32) if plan.save_at is None else plan.save_at
     return start.replace(
         history=rows if plan.save_at is None else table,

@@ -8,6 +8,7 @@ Every entry of x therefore keeps its relative accuracy, however near 1 the disco
 LAPACK is not used: it subtracts, and jax 0.10 can deadlock on a batch of its calls.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -28,10 +29,20 @@ class Block(NamedTuple):
 Factors = list[Block]
 
 
-def factorise(chain: Array, discount: Array, slack: Array) -> Factors:
-    """Factorise the system whose flows are `discount * chain`."""
-    small = len(chain) <= LANE_STATES
-    return (lanewise(_factorise) if small else _factorise)(chain, discount, slack)
+def factorise(chain: Array, discount: Array, slack: Array, whole: bool = False) -> Factors:
+    """Factorise the system whose flows are `discount * chain`.
+
+    With `whole` there is one block, which takes three times the arithmetic but compiles quickly.
+    """
+    function = partial(_factorise, size=len(chain) if whole else _block_size(len(chain)))
+    return (lanewise(function) if len(chain) <= LANE_STATES else function)(chain, discount, slack)
+
+
+def blank(states: int) -> Factors:
+    """Return zeros in the shape of the factors."""
+    size = _block_size(states)
+    sides = ((min(size, left), max(left - size, 0)) for left in range(states, 0, -size))
+    return [Block(jnp.zeros((k, k)), jnp.zeros((k, n)), jnp.zeros((n, k))) for k, n in sides]
 
 
 def substitute(factors: Factors, b: Array, transposed: bool) -> Array:
@@ -55,8 +66,8 @@ def _block_size(states: int) -> int:
     return multiple * -(-states // (blocks * multiple))
 
 
-def _factorise(rest: Array, scale: Scalar, slack: Array) -> Factors:
-    size, factors = _block_size(len(rest)), []
+def _factorise(rest: Array, scale: Scalar, slack: Array, size: int) -> Factors:
+    factors = []
     while len(rest):
         k = min(size, len(rest))
         leaving, entries = scale * rest[:k, k:], scale * rest[k:, :k]

@@ -74,13 +74,14 @@ class Iterate:
         key: Any = None,
         method: Any = None,
         state: Any = None,
+        _room: Any = None,
     ) -> None:
         self.mdp, self.rho = mdp, mdp.initial if rho is None else rho
         self.k, self.method, self.state = k, method, state
         self._run_key, self._optimum, self._own_temperature = key, optimum, True
-        self._evaluate(policy, temperature)
+        self._evaluate(policy, temperature, _room)
 
-    def _evaluate(self, policy: Policy, temperature: Scalar) -> None:
+    def _evaluate(self, policy: Policy, temperature: Scalar, room: Any = None) -> None:
         mdp, optimum = self.mdp, self._optimum
         self.distribution, self.policy, self.temperature = policy, policy.probabilities, temperature
         rewards = jnp.where(mdp.available, mdp.rewards if optimum is None else optimum.centred_q, 0)
@@ -89,7 +90,7 @@ class Iterate:
             income = -_regret(policy, rewards, optimum, temperature)
         else:
             income = average(rewards, policy, temperature)
-        solver = Solver.of(mdp, mdp.dynamics.under(self.policy))
+        solver = Solver.of(mdp, mdp.dynamics.under(self.policy), room)
         self._root, self._converged, self._solver = solver.solve(income)
         self._x = implicit(_Problem.residual, self._problem, self._root, self._solver)
 

@@ -1,9 +1,7 @@
 """The choice between iteration and elimination."""
 
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -26,11 +24,24 @@ def is_matrix_free(states: int, entries: int) -> bool:
     return states > DENSE_STATES and entries < states**2 // 2
 
 
+def room_for_factors(mdp: MDP) -> elimination.Factors | None:
+    """Return blank factors, if the MDP's solvers factorise only when they must."""
+    states = mdp.states
+    if states <= DIRECT_STATES or is_matrix_free(states, mdp.dynamics.size):
+        return None
+    return elimination.blank(states)
+
+
 class Solver(Node):
     """Solves (I - gamma P_pi) x = b and its transpose, keeping the factors of its first solve.
 
     Small chains are always factorised, and large sparse ones never. In between, the series is
     tried first, and dropped as soon as its rate shows that elimination is cheaper.
+
+    Attributes:
+        system: The operator.
+        factors: Its factors where `factorised` holds, and otherwise only room for them.
+        factorised: Whether the first solve factorised; None before it.
     """
 
     system: System
@@ -38,50 +49,55 @@ class Solver(Node):
     factorised: Array | None
 
     @classmethod
-    def of(cls, mdp: MDP, chain: Chain) -> Self:
-        """Prepare to solve with a chain of the MDP. Derivatives pass by `implicit` alone."""
+    def of(cls, mdp: MDP, chain: Chain, room: elimination.Factors | None = None) -> Self:
+        """Prepare to solve with a chain of the MDP. Derivatives pass by `implicit` alone.
+
+        A loop that hands each solver the last one's `room` saves clearing it in every turn.
+        """
         system = lax.stop_gradient(System(chain, mdp.discount, mdp.complement))
-        return cls(system, None, None)
+        return cls(system, room, None)
+
+    @property
+    def room(self) -> elimination.Factors | None:
+        """What the next solver may overwrite."""
+        return None if self.factorised is None else self.factors
 
     def solve(self, b: Array, transposed: bool = False) -> tuple[Array, Array, Self]:
         """Return the solution, whether it converged, and the solver to use for the next one."""
         b, states = lax.stop_gradient(b), len(b)
         transposed ^= self.system.transposed
         system, converged = self.system.replace(transposed=transposed), jnp.array(True)
+
+        def eliminate(factors: Any = None, whole: bool = False) -> tuple[Array, Any]:
+            if factors is None:
+                slack = jnp.full(states, system.complement)
+                factors = elimination.factorise(
+                    system.chain.matrix(), system.discount, slack, whole
+                )
+            return elimination.substitute(factors, b, transposed), factors
+
         if states <= DIRECT_STATES:
-            factors = self.factors or self._factorise(states)
-            x = elimination.substitute(factors, b, transposed)
+            x, factors = eliminate(self.factors)
             return x, converged, self.replace(factors=factors)
         if is_matrix_free(states, system.chain.size):
             return *iteration.refine(system, b), self
         # The number of products that cost as much as one factorisation.
         budget = jnp.int32((states + 200) * states**2 / (8 * system.chain.size + 8 * states))
-        if self.factorised is not None:
-            budget = jnp.where(self.factorised, 0, budget)
-        x, enough = _try_series(system, b, budget)
-        needed = anywhere(~enough)
+        if self.factorised is None:
+            x, enough = _try_series(system, b, budget)
+            needed, room = anywhere(~enough), self.factors or elimination.blank(states)
+            x, factors = lax.cond(needed, eliminate, lambda: (x, room))
+            return x, converged, self.replace(factors=factors, factorised=needed)
 
-        def eliminate() -> tuple[Array, elimination.Factors]:
-            factorise = partial(self._factorise, states)
-            if self.factorised is None:
-                factors = factorise()
-            else:
-                factors = lax.cond(self.factorised, lambda: self.factors, factorise)
-            return elimination.substitute(factors, b, transposed), factors
-
-        if self.factorised is not None:
-            return lax.cond(needed, lambda: eliminate()[0], lambda: x), converged, self
-        unused = jax.eval_shape(lambda: self._factorise(states))
-        x, factors = lax.cond(needed, eliminate, lambda: (x, jax.tree.map(jnp.zeros_like, unused)))
-        return x, converged, self.replace(factors=factors, factorised=needed)
+        # If the series has sufficed once, it seldom fails now.
+        x, enough = _try_series(system, b, jnp.where(self.factorised, 0, 3 * budget))
+        ways = lambda: x, lambda: eliminate(whole=True)[0], lambda: eliminate(self.factors)[0]
+        x = lax.switch(jnp.where(self.factorised, 2, anywhere(~enough).astype(jnp.int32)), ways)
+        return x, converged, self
 
     def transpose(self) -> Self:
         """Return the solver of the transposed system, which shares the factors."""
         return self.replace(system=self.system.replace(transposed=not self.system.transposed))
-
-    def _factorise(self, states: int) -> elimination.Factors:
-        slack = jnp.full(states, self.system.complement)
-        return elimination.factorise(self.system.chain.matrix(), self.system.discount, slack)
 
 
 def _try_series(system: System, b: Array, budget: Array) -> tuple[Array, Array]:
