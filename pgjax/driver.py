@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from pgjax import metrics
+from pgjax.exact import xla
 from pgjax.exact.evaluation import check_rho
 from pgjax.exact.iterate import Iterate, OptimumNeeded
 from pgjax.exact.linear import room_for_factors
@@ -138,7 +139,7 @@ def check_method(method: Any) -> Method:
     return method
 
 
-@jax.jit
+@xla.jit
 def execute(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     """Do the work of `run` on valid arguments."""
     start = _start(mdp, method, plan.init, key)
@@ -196,9 +197,7 @@ def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution
             fresh = at.when(
                 due, observe, lambda: jax.tree.map(lambda x: jnp.zeros_like(x[0]), table)
             )
-            table = jax.tree.map(
-                lambda column, x: column.at[slot].set(x, mode="drop"), table, fresh
-            )
+            table = jax.tree.map(partial(_write_row, slot, due), table, fresh)
             slot += due.astype(jnp.int32)
         return (state, k + 1, jnp.maximum(status, at.status), slot, table, at._solver.room), row
 
@@ -217,6 +216,11 @@ def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution
         state=state,
         k=start.k + plan.steps,
     )
+
+
+def _write_row(slot: Array, due: Array, column: Array, row: Array) -> Array:
+    kept = lax.dynamic_index_in_dim(column, slot, keepdims=False)
+    return lax.dynamic_update_index_in_dim(column, jnp.where(due, row, kept), slot, 0)
 
 
 def _check_save_at(save_at: Any, steps: int) -> Any:

@@ -22,12 +22,12 @@ from jax.extend.core import JaxprEqn, Literal
 # Reductions over at most this many entries are unrolled.
 UNROLLED = 64
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs add add_any and clamp convert_element_type copy div eq exp expm1 floor ge gt integer_pow
     is_finite le log log1p logistic lt max min mul ne neg not or pow rem rsqrt select_n sign sqrt
     square stop_gradient sub tanh xor""".split()  # noqa: SIM905
 )
-_REDUCERS: dict[str, Callable[[Array, Array], Array]] = {
+REDUCERS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_sum": lax.add,
     "reduce_max": lax.max,
     "reduce_min": lax.min,
@@ -152,7 +152,7 @@ class _Replay:
                 if id(x) not in self.costly:
                     continue
                 alike = (
-                    eqn.primitive.name in _ELEMENTWISE and x.shape[:-1] == eqn.outvars[0].aval.shape
+                    eqn.primitive.name in ELEMENTWISE and x.shape[:-1] == eqn.outvars[0].aval.shape
                 )
                 if alike and readers[atom] == 1:
                     fused = True
@@ -206,7 +206,7 @@ class _Replay:
         name, parameters, x = eqn.primitive.name, eqn.params, values[0]
         shape = (*eqn.outvars[0].aval.shape, self.lanes)  # type: ignore[attr-defined]
         last = len(shape) - 1
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             axes = (
                 [*range(jnp.ndim(v) - f), *[last] * f] for v, f in zip(values, flags, strict=True)
             )
@@ -220,11 +220,11 @@ class _Replay:
         if name == "concatenate":
             parts = self._widen(values, eqn.invars, [True] * len(values))
             return lax.concatenate(parts, parameters["dimension"])
-        if name in _REDUCERS and len(parameters["axes"]) == 1:
+        if name in REDUCERS and len(parameters["axes"]) == 1:
             [axis] = parameters["axes"]
             if 0 < x.shape[axis] <= (UNROLLED if last else 32):
                 terms = (lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis]))
-                return self._mark(reduce(_REDUCERS[name], terms))
+                return self._mark(reduce(REDUCERS[name], terms))
         if name == "dot_general" and x.dtype == values[1].dtype == eqn.outvars[0].aval.dtype:  # type: ignore[attr-defined]
             return self._mark(_product(values, flags, parameters, shape))
         return None

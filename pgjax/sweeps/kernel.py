@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pgjax.exact import xla
 from pgjax.exact.batching import LANE_STATES
 from pgjax.exact.lanes import across_lanes
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
-from pgjax.sweeps import xla
 from pgjax.sweeps.grid import Methods
 from pgjax.sweeps.models import Models
 
@@ -95,4 +95,4 @@ def _compiled(structure: Any, types: Any, device: Any, _double: bool) -> jax.sta
     placed = jax.sharding.make_single_device_sharding(device)
     tile = structure.unflatten(jax.ShapeDtypeStruct(*kind, sharding=placed) for kind in types)
     # JAX keeps a program for as long as its function lives, so each gets a function of its own.
-    return jax.jit(partial(compute)).lower(tile).compile(xla.options(device, tile=True))
+    return jax.jit(partial(compute)).lower(tile).compile(xla.options(device, "tile"))

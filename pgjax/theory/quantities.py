@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pgjax.exact import xla
 from pgjax.exact.batching import anywhere
 from pgjax.exact.iterate import Iterate
 from pgjax.model.arrays import is_traced
 from pgjax.model.policy import Policy, kl_terms
-from pgjax.sweeps import xla
 from pgjax.theory.recording import Run, rounded, visitation
 from pgjax.theory.terms import Term, backend, limits, where
 
@@ -34,7 +34,7 @@ def compiled(quantity: Callable[["Quantities"], T]) -> Callable[["Quantities"], 
     def alone(entropy: bool) -> Callable[[Run], T]:
         return jax.jit(
             lambda run: quantity(Quantities(run, None, entropy)),
-            compiler_options=xla.options(jax.local_devices()[0], tile=False),
+            compiler_options=xla.options(jax.local_devices()[0], "tables"),
         )
 
     @wraps(quantity)
