@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -215,6 +216,37 @@ def test_distribution_mismatch_is_the_worst_over_all_policies():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_run_may_ignore_its_arguments_and_use_any_operation(steps):
+    """Neither may stop XLA from compiling a small run, which it writes as one kernel."""
+    mdp, table = reference.random_mdp(), np.linspace(0, 1, 3000)
+
+    class Odd(pg.Method):
+        unused: np.ndarray
+        direction: Callable
+
+        def step(self, logits, at):
+            return logits + self.direction(at.advantage) + 0 * jnp.asarray(table)[at.k]
+
+    def by_sorting(x):
+        return jnp.take_along_axis(jnp.sort(x), x.argsort().argsort(), -1)
+
+    def by_half_precision(x):
+        eye = jnp.eye(mdp.actions, dtype=jnp.bfloat16)
+        return x * (eye @ eye).max().astype(float)
+
+    expected = reference.natural_values(mdp, 1.0, steps)
+    for size, direction in (
+        (1, jnp.positive),
+        (0, jnp.positive),
+        (2, by_sorting),
+        (2, by_half_precision),
+    ):
+        method = Odd(np.ones(size), direction)
+        result = pg.run(mdp, method, steps, record="value", key=jax.random.key(1))
+        assert_allclose(result.history["value"], expected, rtol=1e-12)
 
 
 def test_a_users_vmap_cannot_deadlock():

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state, jaxprs_in_params
 
@@ -37,6 +39,7 @@ _SIMPLE = frozenset(
 ).union(ELEMENTWISE, REDUCERS)
 # Products with more terms than this are faster in the library.
 _LARGEST_PRODUCT = 2**17
+_KNOWN = WeakKeyDictionary[Any, bool]()
 
 
 @cache
@@ -61,23 +64,46 @@ def jit(function: Callable[..., T]) -> Callable[..., T]:
     transformation, the program belongs to the caller and is left alone.
     """
     plain = jax.jit(function)
-
-    def tagged(*arguments: Any) -> T:
-        return set_xla_metadata(plain(*arguments), xla_cpu_small_call="true", inlineable="false")
-
-    @cache
-    def kernel() -> Callable[..., T]:
-        chosen = options(jax.local_devices()[0], "kernel")
-        # From jax 0.12 on, XLA merges small operations itself.
-        whole = tagged if jax.__version_info__ < (0, 12) else function
-        return jax.jit(whole, compiler_options=chosen) if chosen else plain
+    kernel = cache(lambda: _kernel(plain, jax.local_devices()[0]))
 
     @wraps(function)
     def call(*arguments: Any) -> T:
-        small = _is_alone() and _is_small(plain.trace(*arguments).jaxpr.jaxpr)
+        small = _is_alone() and _is_small(plain.trace(*arguments).jaxpr)
         return (kernel() if small else plain)(*arguments)
 
     return call
+
+
+def compile_tile(function: Callable[[Any], Any], tile: Any, device: Any) -> jax.stages.Compiled:
+    """Compile a tile of a sweep, given its shapes."""
+    # JAX keeps a program for as long as its function lives, so each gets a function of its own.
+    plain = jax.jit(partial(function))
+    traced = plain.trace(tile)
+    if device.platform == "cpu" and _is_small(traced.jaxpr):
+        return _kernel(plain, device).lower(tile).compile()
+    return traced.lower().compile(options(device, "tile"))
+
+
+def _kernel(function: Callable[..., T], device: Any) -> Any:
+    def reading_everything(*arguments: Any) -> tuple[T, jax.Array]:
+        # XLA aborts on a kernel that has no use for one of its arguments.
+        return function(*arguments), sum(map(_first, jax.tree.leaves(arguments)), np.float32(0))
+
+    def tagged(*arguments: Any) -> T:
+        results = jax.jit(reading_everything)(*arguments)
+        results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(results)[0]
+
+    chosen = options(device, "kernel")
+    # From jax 0.12 on, XLA merges small operations itself.
+    merged = chosen is not None and jax.__version_info__ < (0, 12)
+    return jax.jit(tagged if merged else function, compiler_options=chosen)
+
+
+def _first(x: jax.Array) -> jax.Array:
+    if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+        x = jax.random.key_data(x)
+    return x.ravel()[0].real.astype(np.float32)
 
 
 def _is_alone() -> bool:
@@ -89,15 +115,18 @@ def _is_alone() -> bool:
         return here == get_opaque_trace_state()
 
 
-@lru_cache(maxsize=256)
-def _is_small(jaxpr: Any) -> bool:
-    return all(map(_fits, jaxpr.eqns))
+def _is_small(program: Any) -> bool:
+    if program not in _KNOWN:
+        sizes = (x.size for x in program.in_avals)
+        _KNOWN[program] = all(sizes) and all(map(_fits, program.jaxpr.eqns))
+    return _KNOWN[program]
 
 
 def _fits(eqn: Any) -> bool:
     if eqn.primitive.name == "dot_general":
-        (summed, _), _ = eqn.params["dimension_numbers"]
-        length = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
-        return length * eqn.outvars[0].aval.size <= _LARGEST_PRODUCT
+        left, right, result = (x.aval for x in (*eqn.invars, *eqn.outvars))
+        length = math.prod(left.shape[axis] for axis in eqn.params["dimension_numbers"][0][0])
+        usual = left.dtype == right.dtype == result.dtype and result.dtype.itemsize >= 4
+        return usual and length * result.size <= _LARGEST_PRODUCT
     inner = (eqn for jaxpr in jaxprs_in_params(eqn.params) for eqn in jaxpr.eqns)
     return eqn.primitive.name in _SIMPLE and all(map(_fits, inner))

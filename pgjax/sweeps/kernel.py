@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from pgjax.exact import xla
 from pgjax.exact.batching import LANE_STATES
@@ -24,15 +24,21 @@ Job = Callable[..., dict[str, Array]]
 REGISTER = 8
 # Transitions up to this size may be copied into every lane.
 COPIED_ENTRIES = 2**16
+# From this size on, a register's worth of MDPs overflows the cache, and lone runs take turns.
+CACHED_ENTRIES = 2**14
 
 
 class Tile(Node):
-    """Some MDPs, and the method and seed of each run to make on every one of them."""
+    """Some MDPs, and the method and seed of each run to make on every one of them.
+
+    A `wide` tile is laid out for an accelerator.
+    """
 
     job: Job
     models: Models
     methods: Methods
     seeds: Any
+    wide: bool
 
 
 def compute(tile: Tile) -> dict[str, Array]:
@@ -56,13 +62,17 @@ def compute(tile: Tile) -> dict[str, Array]:
             return jax.vmap(partial(one_run, mdp))(settings)
         return _with_axis(one_run(mdp, jax.tree.map(lambda x: x[0], settings)))
 
-    copyable = small and count > 1 and mdps.dynamics.size <= count * COPIED_ENTRIES
+    if not models.stacked:
+        return _with_axis(on_mdp(mdps))
+    if runs == 1 and not tile.wide and mdps.dynamics.size > count * CACHED_ENTRIES:
+        return lax.map(on_mdp, mdps)
+    copyable = small and mdps.dynamics.size <= count * COPIED_ENTRIES
     if copyable and runs < REGISTER < 2 * count * runs:
         which, setting = np.divmod(np.arange(count * runs), runs)
         pairs = _take(mdps, which), _take(settings, setting)
         results = _padded_lanes(one_run, count * runs, *pairs)
         return {name: x.reshape(count, runs, *x.shape[1:]) for name, x in results.items()}
-    return jax.vmap(on_mdp)(mdps) if models.stacked else _with_axis(on_mdp(mdps))
+    return jax.vmap(on_mdp)(mdps)
 
 
 def _padded_lanes(function: Callable[..., Any], count: int, *batch: Any) -> dict[str, Array]:
@@ -94,5 +104,4 @@ def compiled(tile: Tile) -> jax.stages.Compiled:
 def _compiled(structure: Any, types: Any, device: Any, _double: bool) -> jax.stages.Compiled:
     placed = jax.sharding.make_single_device_sharding(device)
     tile = structure.unflatten(jax.ShapeDtypeStruct(*kind, sharding=placed) for kind in types)
-    # JAX keeps a program for as long as its function lives, so each gets a function of its own.
-    return jax.jit(partial(compute)).lower(tile).compile(xla.options(device, "tile"))
+    return xla.compile_tile(compute, tile, device)
