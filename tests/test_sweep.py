@@ -44,7 +44,7 @@ def test_each_entry_is_the_run_that_its_labels_name():
 
 
 @pytest.mark.parametrize(
-    ("count", "states", "step_sizes"), [(21, 7, 1), (2, 33, 5), (4, 70, 3), (1, 5, 1), (7, 80, 1)]
+    ("count", "states", "step_sizes"), [(21, 7, 1), (2, 33, 9), (4, 70, 9), (1, 5, 1), (7, 40, 2)]
 )
 def test_every_kind_of_tile_matches_numpy(count, states, step_sizes):
     """Fast and slow chains share the tiles, so both solvers run."""
@@ -200,8 +200,7 @@ def test_kernels_export_for_accelerators(make, mdps, float32):
     models = api.Collection(many(*mdps, **({"branching": 2} if mdps[1] > 100 else {})))
     job = api.Record(api.plan_for(models, 3, "random", None, ("gap",), None))
     methods = api.Grid(make(), None).batch(np.zeros(8, int))
-    seeds = np.arange(8, dtype=np.uint32)
-    tile = kernel.Tile(job, models.batch(np.arange(2)), methods, seeds, wide=True)
+    tile = kernel.Tile(job, models.batch(np.arange(2)), methods, np.arange(8, dtype=np.uint32))
     leaves, structure = jax.tree.flatten(tile)
     function = jax.jit(lambda *leaves: kernel.compute(structure.unflatten(leaves)))
     text = jax.export.export(function, platforms=["cuda", "tpu"])(*leaves).mlir_module()

@@ -77,11 +77,17 @@ def jit(function: Callable[..., T]) -> Callable[..., T]:
 def compile_tile(function: Callable[[Any], Any], tile: Any, device: Any) -> jax.stages.Compiled:
     """Compile a tile of a sweep, given its shapes."""
     # JAX keeps a program for as long as its function lives, so each gets a function of its own.
+    return jax.jit(partial(function)).lower(tile).compile(options(device, "tile"))
+
+
+def compile_kernel(
+    function: Callable[[Any], Any], tile: Any, device: Any
+) -> jax.stages.Compiled | None:
+    """Compile a tile as a single kernel, if it is small enough for that."""
     plain = jax.jit(partial(function))
-    traced = plain.trace(tile)
-    if device.platform == "cpu" and _is_small(traced.jaxpr):
-        return _kernel(plain, device).lower(tile).compile()
-    return traced.lower().compile(options(device, "tile"))
+    if device.platform != "cpu" or not _is_small(plain.trace(tile).jaxpr):
+        return None
+    return _kernel(plain, device).lower(tile).compile()
 
 
 def _kernel(function: Callable[..., T], device: Any) -> Any:

@@ -55,9 +55,9 @@ def _names(node: Any) -> list[str]:
 def _is_structure(value: Any) -> bool:
     if isinstance(value, tuple):
         return bool(value) and all(map(_is_structure, value))
-    if isinstance(value, Node | jax.tree_util.Partial):
-        return False
-    return isinstance(value, str | bool) or callable(value)
+    if callable(value):
+        return not isinstance(value, Node | jax.tree_util.Partial)
+    return isinstance(value, (str, bool))
 
 
 def _flatten(node: Any) -> tuple[list[Any], Any]:

@@ -73,8 +73,7 @@ class Engine:
         runs = np.ravel_multi_index(np.ix_(*axes), self.shape[1:]).ravel()
         points, seeds = np.divmod(runs, len(self.seeds))
         parts = self.job, self.mdps.batch(mdps), self.grid.batch(points), self.seeds[seeds]
-        gathered = kernel.Tile(*parts, self.hardware.wide)
-        return jax.device_put(jax.tree.map(as_array, gathered), device)
+        return jax.device_put(jax.tree.map(as_array, kernel.Tile(*parts)), device)
 
     def collect(self, advance: Callable[[int], None]) -> Arrays:
         """Compute the whole sweep in memory."""

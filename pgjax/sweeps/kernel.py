@@ -24,21 +24,24 @@ Job = Callable[..., dict[str, Array]]
 REGISTER = 8
 # Transitions up to this size may be copied into every lane.
 COPIED_ENTRIES = 2**16
-# From this size on, a register's worth of MDPs overflows the cache, and lone runs take turns.
-CACHED_ENTRIES = 2**14
 
 
 class Tile(Node):
-    """Some MDPs, and the method and seed of each run to make on every one of them.
-
-    A `wide` tile is laid out for an accelerator.
-    """
+    """Some MDPs, and the method and seed of each run to make on every one of them."""
 
     job: Job
     models: Models
     methods: Methods
     seeds: Any
-    wide: bool
+
+    @property
+    def settings(self) -> tuple[dict[int, Array], Array]:
+        """What differs between the runs on one MDP."""
+        return self.methods.varying, self.seeds
+
+    def run(self, mdp: MDP, setting: tuple[dict[int, Array], Array]) -> dict[str, Array]:
+        """Make one run."""
+        return self.job(mdp, self.methods.build(setting[0]), setting[1])
 
 
 def compute(tile: Tile) -> dict[str, Array]:
@@ -47,32 +50,45 @@ def compute(tile: Tile) -> dict[str, Array]:
     Runs are the inner batch, so that they share their MDP's transitions. Small models go across
     lanes: their runs, or if those are too few, every pair of an MDP and a run.
     """
-    models, settings = tile.models, (tile.methods.varying, tile.seeds)
+    models, settings = tile.models, tile.settings
     mdps = jax.vmap(models.build)(models.items) if models.stacked else models.build(models.items)
     count, runs = len(mdps.rewards) if models.stacked else 1, len(tile.seeds)
     small = mdps.states <= LANE_STATES
 
-    def one_run(mdp: MDP, setting: tuple[dict[int, Array], Array]) -> dict[str, Array]:
-        return tile.job(mdp, tile.methods.build(setting[0]), setting[1])
-
     def on_mdp(mdp: MDP) -> dict[str, Array]:
         if small and runs > 2:
-            return _padded_lanes(partial(one_run, mdp), runs, settings)
+            return _padded_lanes(partial(tile.run, mdp), runs, settings)
         if runs > 1:
-            return jax.vmap(partial(one_run, mdp))(settings)
-        return _with_axis(one_run(mdp, jax.tree.map(lambda x: x[0], settings)))
+            return jax.vmap(partial(tile.run, mdp))(settings)
+        return _with_axis(tile.run(mdp, jax.tree.map(lambda x: x[0], settings)))
 
-    if not models.stacked:
-        return _with_axis(on_mdp(mdps))
-    if runs == 1 and not tile.wide and mdps.dynamics.size > count * CACHED_ENTRIES:
-        return lax.map(on_mdp, mdps)
-    copyable = small and mdps.dynamics.size <= count * COPIED_ENTRIES
+    copyable = small and count > 1 and mdps.dynamics.size <= count * COPIED_ENTRIES
     if copyable and runs < REGISTER < 2 * count * runs:
         which, setting = np.divmod(np.arange(count * runs), runs)
         pairs = _take(mdps, which), _take(settings, setting)
-        results = _padded_lanes(one_run, count * runs, *pairs)
+        results = _padded_lanes(tile.run, count * runs, *pairs)
         return {name: x.reshape(count, runs, *x.shape[1:]) for name, x in results.items()}
-    return jax.vmap(on_mdp)(mdps)
+    return jax.vmap(on_mdp)(mdps) if models.stacked else _with_axis(on_mdp(mdps))
+
+
+def compute_in_turn(tile: Tile) -> dict[str, Array]:
+    """Return what `compute` does, making one run after another."""
+    models = tile.models
+
+    def on_item(item: Any) -> dict[str, Array]:
+        return lax.map(partial(tile.run, models.build(item)), tile.settings)
+
+    return lax.map(on_item, models.items) if models.stacked else _with_axis(on_item(models.items))
+
+
+def _gains_from_a_batch(tile: Tile) -> bool:
+    """Tell whether runs are too short to fill registers alone, or have much to share."""
+    models, runs = tile.models, len(tile.seeds)
+    mdp = models.items if models.ensemble is None else models.ensemble.shapes()
+    states, actions = mdp.rewards.shape[-2:]
+    if states <= 32:
+        return models.stacked or runs > 2
+    return runs > REGISTER or (runs > 1 and runs * actions > 64)
 
 
 def _padded_lanes(function: Callable[..., Any], count: int, *batch: Any) -> dict[str, Array]:
@@ -104,4 +120,5 @@ def compiled(tile: Tile) -> jax.stages.Compiled:
 def _compiled(structure: Any, types: Any, device: Any, _double: bool) -> jax.stages.Compiled:
     placed = jax.sharding.make_single_device_sharding(device)
     tile = structure.unflatten(jax.ShapeDtypeStruct(*kind, sharding=placed) for kind in types)
-    return xla.compile_tile(compute, tile, device)
+    alone = None if _gains_from_a_batch(tile) else xla.compile_kernel(compute_in_turn, tile, device)
+    return alone or xla.compile_tile(compute, tile, device)

@@ -41,7 +41,9 @@ class Collection:
         else:
             listed = mdps if isinstance(mdps, Iterable) and not isinstance(mdps, str) else [mdps]
             self.source = list(map(check_mdp, listed))
-            self.samples = list({_shape(mdp): mdp for mdp in reversed(self.source)}.values())
+            self._leaves = list(map(jax.tree.leaves, self.source))
+            shapes = [tuple(x.shape for x in leaves) for leaves in self._leaves]
+            self.samples = list(dict(zip(shapes[::-1], self.source[::-1], strict=True)).values())
         if not self.samples:
             raise ValueError("mdps is empty")
         self.separate = len(self.samples) > 1
@@ -54,15 +56,13 @@ class Collection:
         stacked = len(indices) > 1
         if isinstance(self.source, Ensemble):
             return Models(self.source, np.uint32(indices if stacked else indices[0]), stacked)
-        chosen = [self.source[i].replace(names=Names()) for i in indices]
-        items = jax.tree.map(lambda *x: np.stack(x), *chosen) if stacked else chosen[0]
+        items = self.source[indices[0]].replace(names=Names())
+        if stacked:
+            columns = zip(*(self._leaves[i] for i in indices), strict=True)
+            items = jax.tree.structure(items).unflatten(map(np.stack, columns))
         return Models(None, items, stacked)
 
     def names(self) -> Names:
         """Return the names of the states and actions, if all MDPs agree on them."""
         mdps = self.samples if isinstance(self.source, Ensemble) else self.source
         return mdps[0].names if all(mdp.names == mdps[0].names for mdp in mdps) else Names()
-
-
-def _shape(mdp: MDP) -> tuple[Any, ...]:
-    return tuple(leaf.shape for leaf in jax.tree.leaves(mdp))
