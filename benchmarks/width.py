@@ -1,14 +1,19 @@
 """Odd sizes and other interfaces, beside the plain JAX baseline; the target is 1x everywhere.
 
-python benchmarks/width.py [sweeps | interfaces | functions]
+python benchmarks/width.py [sweeps | interfaces | handovers | methods | functions | files]
 """
 
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+import quantecon
 from baselines import plain_jax
 from common import race
 
@@ -30,7 +35,11 @@ def compare(title, ours, theirs):
     figures, found, expected = race(ours, {"plain": theirs}, 3)
     tolerance = 1e-8 if jax.enable_x64.value else 1e-3
     np.testing.assert_allclose(np.squeeze(found), np.squeeze(expected["plain"]), rtol=tolerance)
-    print(f"{title:48} {1e3 * figures['seconds']:8.2f} ms {figures['speed-up']:6.1f}x", flush=True)
+    report(title, figures)
+
+
+def report(title, figures):
+    print(f"{title:48} {1e3 * figures['seconds']:8.2f} ms {figures['speed-up']:6.2f}x", flush=True)
 
 
 def against_plain(title, call, mdps, method, sizes, steps):
@@ -79,6 +88,37 @@ def interfaces():
     against_plain("vmap of run", by_vmap, uniform(1, 33, 5), pg.SoftmaxPG, 20, 200)
 
 
+def handovers():
+    """Time both sides of each size at which one solver or layout hands over to another."""
+    for states in (24, 25, 32, 33, 64, 65, 96, 97):
+        slow = [pg.mdps.garnet(seed, states, 4, 2, 0.99) for seed in range(4)]
+        against_plain("run, Garnet", by_run, slow[:1], pg.NaturalPG, 1, 300)
+        against_plain("sweep, Garnet", by_sweep, slow, pg.NaturalPG, 8, 300)
+        against_plain("sweep", by_sweep, uniform(4, states, 4), pg.NaturalPG, 16, 300)
+
+
+def methods():
+    """Time a step of every tabular method beside a step of the baseline's NPG."""
+    critics = pg.critics.Noisy(0.1), pg.critics.Lookahead(3), pg.critics.MonteCarlo(4, 10)
+    contenders = {
+        "ProjectedPG": pg.ProjectedPG(1.0),
+        "NaturalPG with entropy": pg.NaturalPG(1.0, 0.1),
+        "PolicyIteration": pg.PolicyIteration(),
+        "MirrorDescent": pg.MirrorDescent(1.0, 0.1),
+        "MirrorDescent, Euclidean with entropy": pg.MirrorDescent(1.0, 0.1, pg.Euclidean()),
+        "GradientAscent, Adam": pg.GradientAscent(optax.adam(0.1)),
+        **{type(critic).__name__: pg.NaturalPG(1.0, critic=critic) for critic in critics},
+    }
+    for states, actions, steps in (7, 2, 2000), (33, 5, 500), (400, 16, 20):
+        [mdp] = uniform(1, states, actions)
+        plain = partial(
+            plain_jax, mdp.transitions[None], mdp.rewards[None], 0.99, np.ones(1), steps, "npg"
+        )
+        for name, method in contenders.items():
+            ours = partial(pg.run, mdp, method, steps, record="value")
+            report(f"{name}, {states} x {actions}", race(ours, {"plain": plain}, 3)[0])
+
+
 @jax.jit
 def plain_values(transitions, rewards, policy):
     system = jnp.eye(len(rewards)) - 0.99 * jnp.einsum("sa,sat->st", policy, transitions)
@@ -86,19 +126,44 @@ def plain_values(transitions, rewards, policy):
 
 
 def functions():
-    """Time what the baseline does not offer, through one call each."""
-    for mdp in (*uniform(1, 7, 2), *uniform(1, 400, 16)):
+    """Time one call of each beside one plain solve, which does a part of their work."""
+    for mdp in (*uniform(1, 7, 2), *uniform(1, 120, 3), *uniform(1, 400, 16)):
         policy = pg.uniform_policy(mdp)
+        plain = partial(plain_values, mdp.transitions, mdp.rewards, policy)
         calls = {f.__name__: partial(f, mdp, policy) for f in (pg.evaluate, pg.gap)}
-        calls["solve"] = partial(pg.solve, mdp)
-        for method in (pg.ProjectedPG(1.0), pg.NaturalPG(1.0, 0.1), pg.PolicyIteration()):
-            calls[f"50 steps of {type(method).__name__}"] = partial(pg.run, mdp, method, 50)
-        calls["one plain solve"] = partial(plain_values, mdp.transitions, mdp.rewards, policy)
-        for name, call in calls.items():
-            seconds = race(call, {"again": call}, 3)[0]["seconds"]
-            print(f"{f'{name}, {mdp.states} x {mdp.actions}':48} {1e3 * seconds:8.2f} ms")
+        for name, call in (calls | {"solve": partial(pg.solve, mdp)}).items():
+            report(f"{name}, {mdp.states} x {mdp.actions}", race(call, {"plain": plain}, 15)[0])
+
+
+def files():
+    """Time the loaders and importers, which validate, beside reading or copying the arrays."""
+
+    def timing(title, ours, theirs):
+        report(title, race(lambda: ours().rewards, {"plain": theirs}, 5)[0])
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.npz")
+        for mdp in (*uniform(1, 7, 2), *uniform(1, 1000, 10), pg.mdps.garnet(0, 10**5, 8, 5, 0.99)):
+            pg.save(mdp, path)
+            title = f"load .npz, {mdp.states} x {mdp.actions}"
+            timing(title, partial(pg.load, path), lambda: jax.device_put(dict_of(path)))
+    for mdp in (*uniform(1, 7, 2), *uniform(1, 1000, 10)):
+        p, r, size = np.array(mdp.transitions), np.array(mdp.rewards), f"{mdp.states} states"
+        toolbox, copy = p.swapaxes(0, 1).copy(), partial(jnp.array, p)
+        timing(f"from_toolbox, {size}", partial(pg.from_toolbox, toolbox, r, 0.99), copy)
+        ddp = quantecon.markov.DiscreteDP(r, p, 0.99)
+        timing(f"from_quantecon, {size}", partial(pg.from_quantecon, ddp), copy)
+    for side in 4, 100:
+        make = partial(gymnasium.make, "FrozenLake-v1", desc=["S" + "F" * (side - 2) + "G"] * side)
+        timing(f"from_gymnasium, {side**2} states", partial(pg.from_gymnasium, make(), 0.99), make)
+
+
+def dict_of(path):
+    with np.load(path) as arrays:
+        return {name: arrays[name] for name in arrays if name != "names"}
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("sweeps", "interfaces", "functions"):
-        {"sweeps": sweeps, "interfaces": interfaces, "functions": functions}[part]()
+    parts = {f.__name__: f for f in (sweeps, interfaces, handovers, methods, functions, files)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

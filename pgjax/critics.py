@@ -11,7 +11,7 @@ from pgjax.exact.bellman import soft_maximum
 from pgjax.exact.iterate import Iterate
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, draw_uniform
-from pgjax.model.dense import pick
+from pgjax.model.dense import picker
 from pgjax.model.node import Node, static
 
 
@@ -72,17 +72,18 @@ class MonteCarlo(Critic):
         mdp, shape = at.mdp, (*at.policy.shape, self.rollouts)
         checks.fits_in_memory(
             f"{self.rollouts:,} rollouts from every state and action",
-            math.prod(shape) * mdp.actions * mdp.rewards.itemsize,
+            4 * math.prod(shape) * mdp.rewards.itemsize,
             "ask for fewer rollouts",
         )
         rewards = jnp.where(at.available, mdp.rewards, 0)
         paid = rewards - at.temperature * at.distribution.finite_log
+        next_state, next_action = mdp.dynamics.sampler(), picker(at.policy)
 
         def move(carry: Any, key: Array) -> tuple[Any, None]:
             states, actions, weight, returns = carry
             chance = draw_uniform(key, (2, *shape))
-            states = mdp.dynamics.sample(states, actions, chance[0])
-            actions = pick(at.policy[states], chance[1])
+            states = next_state(states, actions, chance[0])
+            actions = next_action(states, chance[1])
             returns += weight * paid[states, actions].mean(-1)
             return (states, actions, weight * mdp.discount, returns), None
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import lambertw, rel_entr
 
 import pgjax as pg
-from pgjax import driver, step_sizes
+from pgjax import step_sizes
 
 MDP = reference.random_mdp()
 EVERYTHING = tuple(pg.metrics.BY_NAME)
@@ -92,11 +92,16 @@ def test_no_optimum_unless_it_is_asked_for(monkeypatch):
     assert_allclose(result.history["value"], reference.natural_values(MDP, 1.0, 13), rtol=1e-13)
 
 
-def test_other_numbers_do_not_recompile():
-    pg.run(MDP, pg.NaturalPG(1.0), 4)
-    before = driver.execute._cache_size()
-    pg.run(reference.random_mdp(1, discount=0.5), pg.NaturalPG(np.float32(3), 1), 4, key=5)
-    assert driver.execute._cache_size() == before
+def test_other_numbers_do_not_recompile(caplog):
+    def compiles(*arguments, **options):
+        caplog.clear()
+        with jax.log_compiles():
+            pg.run(*arguments, **options)
+        return "Compiling" in caplog.text
+
+    assert compiles(MDP, pg.NaturalPG(1.0), 417)
+    other = reference.random_mdp(1, discount=0.5)
+    assert not compiles(other, pg.NaturalPG(np.float32(3), 1), 417, key=5)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,8 @@ def _block_size(states: int) -> int:
     if states <= LANE_STATES:
         blocks = -(-states // (4 if states <= 24 else 13))
         return -(-states // blocks)
+    if states <= 96:
+        return 16
     # Each block is compiled separately, so a few large ones serve best.
     blocks, multiple = (3, 8) if states <= 256 else (5, 16)
     return multiple * -(-states // (blocks * multiple))

@@ -11,6 +11,7 @@ from pgjax.exact.iteration import System
 from pgjax.model.dense import DenseChain
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
+from pgjax.model.sparse import GATHER_COST
 from pgjax.model.transitions import Chain
 
 # Chains with at most this many states are always factorised.
@@ -81,8 +82,7 @@ class Solver(Node):
             return x, converged, self.replace(factors=factors)
         if is_matrix_free(states, system.chain.size):
             return *iteration.refine(system, b), self
-        # The number of products that cost as much as one factorisation.
-        budget = jnp.int32((states + 200) * states**2 / (8 * system.chain.size + 8 * states))
+        budget = jnp.int32(_products_per_factorisation(system.chain, states))
         if self.factorised is None:
             x, enough = _try_series(system, b, budget)
             needed, room = anywhere(~enough), self.factors or elimination.blank(states)
@@ -98,6 +98,11 @@ class Solver(Node):
     def transpose(self) -> Self:
         """Return the solver of the transposed system, which shares the factors."""
         return self.replace(system=self.system.replace(transposed=not self.system.transposed))
+
+
+def _products_per_factorisation(chain: Chain, states: int) -> float:
+    reading = chain.size * (1 if isinstance(chain, DenseChain) else GATHER_COST)
+    return (states + 200) * states**2 / (8 * reading + 8 * states)
 
 
 def _try_series(system: System, b: Array, budget: Array) -> tuple[Array, Array]:

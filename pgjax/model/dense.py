@@ -1,17 +1,32 @@
 """Transitions held as an (S, A, S) array."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pgjax.model.arrays import einsum, matvec
 from pgjax.model.node import Node
+from pgjax.model.transitions import Sampler
 
 
-def pick(probabilities: Array, chance: Array) -> Array:
-    """Return the index on the last axis that a uniform number in (0, 1) selects."""
-    cumulative = jnp.cumsum(probabilities, axis=-1)
-    below = cumulative < chance[..., None] * cumulative[..., -1:]
-    return below.sum(-1, dtype=jnp.int32)
+def picker(probabilities: Array) -> Sampler:
+    """Return a function from rows and uniform numbers in (0, 1) to the entries that they select.
+
+    It takes one array of indices for each axis but the last, and then the numbers.
+    """
+    cumulative, length = jnp.cumsum(probabilities, axis=-1), probabilities.shape[-1]
+
+    def pick(*arguments: Array) -> Array:
+        *row, chance = arguments
+        level = chance * cumulative[..., -1][*row]
+
+        def halve(turn: Array, passed: Array) -> Array:
+            further = jnp.minimum(passed + (longest >> turn), length)
+            return jnp.where(cumulative[*row, further - 1] < level, further, passed)
+
+        longest, turns = jnp.int32(1 << length.bit_length() - 1), jnp.int32(length.bit_length())
+        return lax.fori_loop(jnp.int32(0), turns, halve, jnp.zeros(level.shape, jnp.int32))
+
+    return pick
 
 
 class DenseChain(Node):
@@ -57,8 +72,8 @@ class Dense(Node):
     def taking(self, actions: Array) -> DenseChain:
         return DenseChain(self.probabilities[jnp.arange(len(actions)), actions])
 
-    def sample(self, states: Array, actions: Array, chance: Array) -> Array:
-        return pick(self.probabilities[states, actions], chance)
+    def sampler(self) -> Sampler:
+        return picker(self.probabilities)
 
     def dense(self) -> Array:
         return self.probabilities

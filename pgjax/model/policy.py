@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pgjax.model import checks
-from pgjax.model.arrays import draw_uniform, namespace, on_device
+from pgjax.model.arrays import draw_uniform, float_type, namespace, on_device
 from pgjax.model.mdp import MDP
 
 
@@ -87,7 +87,7 @@ def check_policy(mdp: MDP, policy: Any, name: str = "policy") -> Policy:
     if namespace(probabilities) is jnp:
         return Policy.of(probabilities)
     log = xp.log(probabilities, out=xp.full_like(probabilities, -math.inf), where=given > 0)
-    return Policy(*map(on_device, (probabilities, log, log)))
+    return Policy(*(x.astype(float_type()) for x in (probabilities, log, log)))
 
 
 def project(points: Any, available: Array | None = None) -> Array:

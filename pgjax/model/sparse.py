@@ -12,9 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from pgjax.model.arrays import namespace, on_device
-from pgjax.model.dense import Dense, pick
+from pgjax.model.dense import Dense, picker
 from pgjax.model.node import Node
+from pgjax.model.transitions import Sampler
 
+# An entry of the table costs about as much as this many entries of a dense array.
+GATHER_COST = 8
 # A spilled entry costs about as much as this many entries of the table.
 _SPILL_COST = 4
 # Tables up to this width are read by straight-line code.
@@ -83,19 +86,25 @@ class Sparse(Node):
         )  # fmt: skip
         return SparseChain(rows, None)
 
-    def sample(self, states: Array, actions: Array, chance: Array) -> Array:
-        table = jnp.moveaxis(self.probabilities[:, states, actions], 0, -1)
-        if not self.spill_rows.size:
-            return self.successors[pick(table, chance), states, actions]
-        mass = table.sum(-1)
-        row = jnp.int32(states) * self.successors.shape[-1] + jnp.int32(actions)
-        listed = self.successors[pick(table, jnp.minimum(chance / mass, 1)), states, actions]
-        first = jnp.searchsorted(self.spill_rows, row, side="left")
-        end = jnp.searchsorted(self.spill_rows, row, side="right")
+    def sampler(self) -> Sampler:
+        pick = picker(jnp.moveaxis(self.probabilities, 0, -1))
+        masses = self.probabilities.sum(0)
         before = jnp.cumsum(self.spill_probabilities) - self.spill_probabilities
-        entry = jnp.searchsorted(before, before[first] + chance - mass) - 1
-        spilled = self.spill_successors[jnp.clip(entry, first, end - 1)]
-        return jnp.where((chance > mass) & (end > first), spilled, listed)
+
+        def sample(states: Array, actions: Array, chance: Array) -> Array:
+            if not self.spill_rows.size:
+                return self.successors[pick(states, actions, chance), states, actions]
+            mass = masses[states, actions]
+            column = pick(states, actions, jnp.minimum(chance / mass, 1))
+            listed = self.successors[column, states, actions]
+            row = jnp.int32(states) * self.successors.shape[-1] + jnp.int32(actions)
+            first = jnp.searchsorted(self.spill_rows, row, side="left")
+            end = jnp.searchsorted(self.spill_rows, row, side="right")
+            entry = jnp.searchsorted(before, before[first] + chance - mass) - 1
+            spilled = self.spill_successors[jnp.clip(entry, first, end - 1)]
+            return jnp.where((chance > mass) & (end > first), spilled, listed)
+
+        return sample
 
     def dense(self) -> Array:
         states, actions = self.successors.shape[1:]
@@ -189,7 +198,7 @@ def _summed(rows: Any, columns: Any, values: Any, height: int, width: int) -> An
 
 
 def _dense_is_faster(states: int, entries_per_row: float) -> bool:
-    return states <= 96 or 8 * entries_per_row >= states
+    return states <= 96 or GATHER_COST * entries_per_row >= states
 
 
 def from_table(successors: Any, probabilities: Any) -> Dense | Sparse:

@@ -1,8 +1,11 @@
 """The interface that dense and sparse transitions share."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from jax import Array
+
+Sampler = Callable[..., Array]
 
 
 class Chain(Protocol):
@@ -44,8 +47,8 @@ class Transitions(Protocol):
     def taking(self, actions: Array) -> Chain:
         """Return the chain of the policy that takes `actions[s]` in state s."""
 
-    def sample(self, states: Array, actions: Array, chance: Array) -> Array:
-        """Return the successors that the uniform numbers `chance` select."""
+    def sampler(self) -> Sampler:
+        """Return a function from states, actions and uniform numbers to successors."""
 
     def dense(self) -> Array:
         """Return the (S, A, S) array."""
