@@ -1,6 +1,8 @@
 """Odd sizes and other interfaces, beside the plain JAX baseline; the target is 1x everywhere.
 
 python benchmarks/width.py [sweeps | interfaces | handovers | methods | functions | files]
+
+On jax 0.10 the baseline's batched LAPACK calls can hang, so run this under `timeout`.
 """
 
 import sys

@@ -199,7 +199,7 @@ def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution
             )
             table = jax.tree.map(partial(_write_row, slot, due), table, fresh)
             slot += due.astype(jnp.int32)
-        return (state, k + 1, jnp.maximum(status, at.status), slot, table, at._solver.room), row
+        return (state, k + 1, jnp.maximum(status, at.status), slot, table, at._room_left(room)), row
 
     zero, table = jnp.int32(0), None
     if plan.save_at is not None:

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import lambertw, rel_entr
 
 import pgjax as pg
-from pgjax import step_sizes
+from pgjax import driver, step_sizes
 
 MDP = reference.random_mdp()
 EVERYTHING = tuple(pg.metrics.BY_NAME)
@@ -252,6 +252,16 @@ def test_a_run_may_ignore_its_arguments_and_use_any_operation(steps):
         method = Odd(np.ones(size), direction)
         result = pg.run(mdp, method, steps, record="value", key=jax.random.key(1))
         assert_allclose(result.history["value"], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("states", [30, 70])
+def test_visitation_on_a_cycle_whose_values_need_no_solve(states):
+    """With equal rewards the series for V ends at once, and only that for d needs elimination."""
+    cycle = np.roll(np.eye(states), 1, axis=1)[:, None]
+    mdp = pg.MDP(cycle, np.ones((states, 1)), 0.999, initial=np.eye(states)[0])
+    found = pg.run(mdp, pg.SoftmaxPG(1.0), 1, record={"d": lambda at: at.visitation}).history["d"]
+    visits = 0.999 ** np.arange(states)
+    assert_allclose(found, [visits / visits.sum()] * 2, rtol=1e-13)
 
 
 def test_a_users_vmap_cannot_deadlock():

@@ -229,6 +229,11 @@ class Iterate:
         status = status_of(self.value, self._converged)
         return status if self._optimum is None else jnp.maximum(status, self._optimum.status)
 
+    def _room_left(self, room: Any) -> Any:
+        """Return the room for the next step's factors. Unless they serve twice, XLA drops it."""
+        reused = room is not None and vars(self).keys() & {"gradient", "visitation"}
+        return self._solver.factors if reused else room
+
     def _balanced(self, x: Array, weights: Any) -> Array:
         """Recover a dominant action's entry, which cancels, from sum_a weights x = 0."""
         dominant = self.policy > 0.75

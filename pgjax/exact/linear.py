@@ -53,15 +53,10 @@ class Solver(Node):
     def of(cls, mdp: MDP, chain: Chain, room: elimination.Factors | None = None) -> Self:
         """Prepare to solve with a chain of the MDP. Derivatives pass by `implicit` alone.
 
-        A loop that hands each solver the last one's `room` saves clearing it in every turn.
+        A loop that hands each solver the last one's factors as `room` need not clear any.
         """
         system = lax.stop_gradient(System(chain, mdp.discount, mdp.complement))
         return cls(system, room, None)
-
-    @property
-    def room(self) -> elimination.Factors | None:
-        """What the next solver may overwrite."""
-        return None if self.factorised is None else self.factors
 
     def solve(self, b: Array, transposed: bool = False) -> tuple[Array, Array, Self]:
         """Return the solution, whether it converged, and the solver to use for the next one."""

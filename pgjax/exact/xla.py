@@ -91,7 +91,7 @@ def compile_kernel(
 
 
 def _kernel(function: Callable[..., T], device: Any) -> Any:
-    def reading_everything(*arguments: Any) -> tuple[T, jax.Array]:
+    def reading_everything(*arguments: Any) -> tuple[T, Any]:
         # XLA aborts on a kernel that has no use for one of its arguments.
         return function(*arguments), sum(map(_first, jax.tree.leaves(arguments)), np.float32(0))
 
@@ -114,7 +114,8 @@ def _first(x: jax.Array) -> jax.Array:
 
 def _is_alone() -> bool:
     """Tell whether a call made now is compiled by itself, for one CPU device."""
-    if jax.default_backend() != "cpu" or jax.device_count() > 1 or jax.config.jax_disable_jit:
+    one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    if not one_cpu or jax.config.values["jax_disable_jit"]:
         return False
     here = get_opaque_trace_state()
     with jax.core.eval_context():

@@ -59,7 +59,7 @@ class Collection:
         items = self.source[indices[0]].replace(names=Names())
         if stacked:
             columns = zip(*(self._leaves[i] for i in indices), strict=True)
-            items = jax.tree.structure(items).unflatten(map(np.stack, columns))
+            items = jax.tree.unflatten(jax.tree.structure(items), map(np.stack, columns))
         return Models(None, items, stacked)
 
     def names(self) -> Names:
