@@ -137,11 +137,12 @@ def test_storage_follows_the_transitions():
     assert isinstance(uneven(96).dynamics, Dense)
 
 
-def test_sampling_follows_the_probabilities():
-    mdp, chance = uneven(100), (np.arange(10_000) + 0.5) / 10_000
+@pytest.mark.parametrize("states", [20, 64, 90, 100])
+def test_sampling_follows_the_probabilities(states):
+    mdp, chance = uneven(states), (np.arange(10_000) + 0.5) / 10_000
     for state in 0, 5:
         drawn = mdp.dynamics.sampler()(np.full(10_000, state), np.zeros(10_000, int), chance)
-        shares = np.bincount(drawn, minlength=100) / 10_000
+        shares = np.bincount(drawn, minlength=states) / 10_000
         np.testing.assert_allclose(shares, mdp.transitions[state, 0], atol=2e-4)
 
 

@@ -7,6 +7,9 @@ from pgjax.model.arrays import einsum, matvec
 from pgjax.model.node import Node
 from pgjax.model.transitions import Sampler
 
+# Rows up to this length are read whole, and longer ones by bisection.
+_SCANNED = 48
+
 
 def picker(probabilities: Array) -> Sampler:
     """Return a function from rows and uniform numbers in (0, 1) to the entries that they select.
@@ -18,6 +21,8 @@ def picker(probabilities: Array) -> Sampler:
     def pick(*arguments: Array) -> Array:
         *row, chance = arguments
         level = chance * cumulative[..., -1][*row]
+        if length <= _SCANNED:
+            return (cumulative[*row] < level[..., None]).sum(-1, dtype=jnp.int32)
 
         def halve(turn: Array, passed: Array) -> Array:
             further = jnp.minimum(passed + (longest >> turn), length)
