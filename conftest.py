@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pgjax as pg
+from pgjax.exact import xla
 from pgjax.sweeps import kernel
 
 os.environ["MPLBACKEND"] = "agg"
@@ -23,7 +24,8 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 _QUICK = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _QUICK)
+if os.environ.setdefault("XLA_FLAGS", _QUICK) == _QUICK and jax.__version_info__ >= (0, 12):
+    xla._OPTIONS["kernel"]["xla_backend_optimization_level"] = 0
 gc.set_threshold(100_000, 20, 20)
 _tests = itertools.count(1)
 
