@@ -72,7 +72,7 @@ class MonteCarlo(Critic):
         mdp, shape = at.mdp, (*at.policy.shape, self.rollouts)
         checks.fits_in_memory(
             f"{self.rollouts:,} rollouts from every state and action",
-            4 * math.prod(shape) * mdp.rewards.itemsize,
+            math.prod(shape) * mdp.actions * mdp.rewards.itemsize,
             "ask for fewer rollouts",
         )
         rewards = jnp.where(at.available, mdp.rewards, 0)
