@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pgjax as pg
-from pgjax.exact import xla
+from pgjax.backend import xla
 from pgjax.sweeps import kernel
 
 os.environ["MPLBACKEND"] = "agg"

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact.bellman import soft_maximum
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.bellman import soft_maximum
+from pgjax.evaluation.iterate import Iterate
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, draw_uniform
 from pgjax.model.dense import picker

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from pgjax import metrics
-from pgjax.exact import xla
-from pgjax.exact.evaluation import check_rho
-from pgjax.exact.iterate import Iterate, OptimumNeeded
-from pgjax.exact.linear import room_for_factors
-from pgjax.exact.optimum import Solution, optimum_of
+from pgjax.backend import xla
+from pgjax.evaluation.api import check_rho
+from pgjax.evaluation.iterate import Iterate, OptimumNeeded
+from pgjax.evaluation.optimum import Solution, optimum_of
+from pgjax.linear.automatic import room_for_factors
 from pgjax.methods.base import Method
 from pgjax.model import checks
 from pgjax.model.arrays import as_key, is_traced

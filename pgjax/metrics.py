@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import einsum
 from pgjax.model.policy import kl as divergence
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact.evaluation import evaluate
-from pgjax.exact.iterate import Iterate
-from pgjax.exact.optimum import optimum_of, solve
+from pgjax.evaluation.api import evaluate
+from pgjax.evaluation.iterate import Iterate
+from pgjax.evaluation.optimum import optimum_of, solve
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, float_type, ratio
 from pgjax.model.mdp import MDP

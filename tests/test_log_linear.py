@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 import pgjax as pg
 from pgjax import loglinear
-from pgjax.exact.regression import Regression, gram, span_of
 from pgjax.features import Gaussian, NeuralTangent, OneHot
+from pgjax.loglinear.regression import Regression, gram, span_of
 from pgjax.sweeps.hardware import Hardware
 
 S, A, D, TAU = 4, 3, 5, 0.3

@@ -16,8 +16,8 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import pgjax as pg
-from pgjax.exact.batching import anywhere
-from pgjax.exact.lanes import across_lanes
+from pgjax.backend.batching import anywhere
+from pgjax.backend.lanes import across_lanes
 from pgjax.sweeps import api, kernel, tiling
 from pgjax.sweeps.hardware import Hardware
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
 from pgjax.model.arrays import Scalar, on_device
 from pgjax.model.mdp import MDP

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax.critics import Critic
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar
 from pgjax.model.mdp import MDP

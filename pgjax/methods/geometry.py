@@ -7,7 +7,7 @@ A = Q - tau log pi - V, the first two terms are <Q, p> + tau H(p), up to a const
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import epsilon, float_type
 from pgjax.model.node import Node
 from pgjax.model.policy import Policy, project

@@ -3,7 +3,7 @@
 from jax import Array
 
 from pgjax.critics import Critic, Exact
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
 from pgjax.methods.geometry import KL
 from pgjax.model.arrays import Scalar

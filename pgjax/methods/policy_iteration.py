@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax.critics import Critic, Exact
-from pgjax.exact.bellman import best_policy
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.bellman import best_policy
+from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
 from pgjax.model.arrays import Scalar
 

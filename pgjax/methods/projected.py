@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax.critics import Critic, Exact
-from pgjax.exact.iterate import Iterate
+from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
 from pgjax.methods.geometry import scaled
 from pgjax.model.mdp import MDP

@@ -49,6 +49,7 @@ class MDP(Node):
     discount: Array
     initial: Array
     discount_rounding: Array
+    terminal_marks: Array | None  # None if no state is terminal, so that nothing is masked
     names: Names = static()
 
     def __init__(self, transitions: Any, rewards: Any, discount: Any, initial: Any = None) -> None:
@@ -161,7 +162,7 @@ class MDP(Node):
     ) -> Self:
         initial = checks.state_distribution("initial", initial, len(rewards))
         self._set(dynamics=dynamics, rewards=on_device(rewards), initial=on_device(initial))
-        self._set(names=names, **discount_fields(discount))
+        self._set(terminal_marks=None, names=names, **discount_fields(discount))
         return self
 
     @property
@@ -176,8 +177,18 @@ class MDP(Node):
 
     @property
     def available(self) -> Array:
-        """Which actions may be taken in which state, shaped (S, A)."""
-        return self.rewards != -jnp.inf
+        """Which actions may be taken, shaped (S, A). A terminal state has only the first."""
+        offered = self.rewards != -jnp.inf
+        if self.terminal_marks is None:
+            return offered
+        first = jnp.broadcast_to(jnp.arange(self.actions) == 0, offered.shape)
+        return jnp.where(self.terminal_marks[..., None], first, offered)
+
+    @property
+    def terminal(self) -> Array:
+        """Which states end the episode, shaped (S,)."""
+        marks = self.terminal_marks
+        return jnp.zeros(self.rewards.shape[:-1], bool) if marks is None else marks
 
     @property
     def complement(self) -> Array:

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import psutil
 
-from pgjax.exact.batching import LANE_STATES
-from pgjax.exact.linear import is_matrix_free
+from pgjax.backend.batching import LANE_STATES
+from pgjax.linear.automatic import is_matrix_free
 from pgjax.model.arrays import float_type
 from pgjax.model.mdp import MDP
 from pgjax.sweeps.kernel import COPIED_ENTRIES, REGISTER

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pgjax.exact import xla
-from pgjax.exact.batching import LANE_STATES
-from pgjax.exact.lanes import across_lanes
+from pgjax.backend import xla
+from pgjax.backend.batching import LANE_STATES
+from pgjax.backend.lanes import across_lanes
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
 from pgjax.sweeps.grid import Methods

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pgjax.exact import xla
-from pgjax.exact.batching import anywhere
-from pgjax.exact.iterate import Iterate
+from pgjax.backend import xla
+from pgjax.backend.batching import anywhere
+from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import is_traced
 from pgjax.model.policy import Policy, kl_terms
 from pgjax.theory.recording import Run, rounded, visitation

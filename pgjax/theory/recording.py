@@ -8,11 +8,11 @@ from jax import Array
 
 from pgjax import loglinear
 from pgjax.driver import Plan, execute
-from pgjax.exact.bellman import best_policy
-from pgjax.exact.iterate import Iterate
-from pgjax.exact.linear import DIRECT_STATES
+from pgjax.evaluation.bellman import best_policy
+from pgjax.evaluation.iterate import Iterate
+from pgjax.linear.automatic import DIRECT_STATES
+from pgjax.loglinear.npg import LogLinear
 from pgjax.methods.base import Method
-from pgjax.methods.log_linear import LogLinear
 from pgjax.methods.projected import ProjectedPG
 from pgjax.methods.softmax import SoftmaxPG
 from pgjax.model.arrays import einsum, epsilon, float_type

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from pgjax.driver import Plan
-from pgjax.exact.evaluation import check_rho
+from pgjax.evaluation.api import check_rho
 from pgjax.methods.base import Method
 from pgjax.model.arrays import as_key, float_type, is_traced
 from pgjax.model.mdp import MDP

@@ -8,8 +8,8 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.exact import elimination
-from pgjax.exact.linear import DENSE_STATES
+from pgjax.linear import elimination
+from pgjax.linear.automatic import DENSE_STATES
 from pgjax.methods.natural import NaturalPG
 from pgjax.methods.policy_iteration import PolicyIteration
 from pgjax.model.arrays import epsilon

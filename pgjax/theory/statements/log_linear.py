@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgjax.exact.iterate import Iterate
-from pgjax.methods.log_linear import LogLinearNPG
-from pgjax.methods.q_npg import QNPG
+from pgjax.evaluation.iterate import Iterate
+from pgjax.loglinear.npg import LogLinearNPG
+from pgjax.loglinear.q_npg import QNPG
 from pgjax.theory.claims import Hypothesis, claim
 from pgjax.theory.quantities import Quantities, compiled, kl
 from pgjax.theory.recording import rounded, visitation

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact.batching import anywhere
-from pgjax.exact.bellman import average
-from pgjax.exact.implicit import implicit
-from pgjax.exact.linear import Solver
-from pgjax.exact.optimum import Solution
+from pgjax.backend.batching import anywhere
+from pgjax.evaluation.bellman import average
+from pgjax.evaluation.optimum import Solution
+from pgjax.linear.automatic import Solver
+from pgjax.linear.implicit import implicit
 from pgjax.model.arrays import Scalar, einsum, epsilon, ratio
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy, kl

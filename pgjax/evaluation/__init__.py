@@ -1,5 +1,5 @@
 """Linear solves, policy evaluation and the optimum."""
 
-from pgjax.exact import bellman, gradients
+from pgjax.evaluation import bellman, gradients
 
 __all__ = ["bellman", "gradients"]

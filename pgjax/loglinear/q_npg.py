@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax.critics import Critic, Exact
-from pgjax.exact.iterate import Iterate
-from pgjax.methods.log_linear import LogLinear, LogLinearState
+from pgjax.evaluation.iterate import Iterate
+from pgjax.loglinear.npg import LogLinear, LogLinearState
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, float_type
 

@@ -14,10 +14,10 @@ import optax
 from jax import Array, lax
 
 from pgjax.critics import Exact
-from pgjax.exact.iterate import Iterate
-from pgjax.exact.regression import Span, centre, gram, least_eigenvalue, span_of
+from pgjax.evaluation.iterate import Iterate
 from pgjax.features import Features, check_features, realise
-from pgjax.methods.log_linear import LogLinearNPG, LogLinearState
+from pgjax.loglinear.npg import LogLinearNPG, LogLinearState
+from pgjax.loglinear.regression import Span, centre, gram, least_eigenvalue, span_of
 from pgjax.metrics import min_probability as min_probability
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, as_key, draw_normal, einsum, on_device, ratio

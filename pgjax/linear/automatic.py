@@ -5,9 +5,9 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact import elimination, iteration
-from pgjax.exact.batching import LANE_STATES, anywhere, batch_first, in_turn
-from pgjax.exact.iteration import System
+from pgjax.backend.batching import LANE_STATES, anywhere, batch_first, in_turn
+from pgjax.linear import elimination, series
+from pgjax.linear.series import System
 from pgjax.model.dense import DenseChain
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
@@ -76,7 +76,7 @@ class Solver(Node):
             x, factors = eliminate(self.factors)
             return x, converged, self.replace(factors=factors)
         if is_matrix_free(states, system.chain.size):
-            return *iteration.refine(system, b), self
+            return *series.refine(system, b), self
         budget = jnp.int32(_products_per_factorisation(system.chain, states))
         if self.factorised is None:
             x, enough = _try_series(system, b, budget)
@@ -122,4 +122,4 @@ def _sum_series(
     matrix: Array | None, system: System, b: Array, budget: Array
 ) -> tuple[Array, Array]:
     system = system if matrix is None else system.replace(chain=DenseChain(matrix))
-    return iteration.sum_series(system, b, iteration.allowance(system, b), budget, give_up=True)
+    return series.sum_series(system, b, series.allowance(system, b), budget, give_up=True)

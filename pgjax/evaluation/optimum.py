@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pgjax.exact.batching import anywhere
-from pgjax.exact.bellman import best_policy, soft_maximum
-from pgjax.exact.implicit import implicit
-from pgjax.exact.iteration import System, approach
-from pgjax.exact.linear import Solver, is_matrix_free
+from pgjax.backend.batching import anywhere
+from pgjax.evaluation.bellman import best_policy, soft_maximum
+from pgjax.linear.automatic import Solver, is_matrix_free
+from pgjax.linear.implicit import implicit
+from pgjax.linear.series import System, approach
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, epsilon
 from pgjax.model.mdp import MDP, Names, check_mdp

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pgjax.exact.evaluation import checked, evaluate, objective
+from pgjax.evaluation.api import checked, evaluate, objective
 from pgjax.model.arrays import Scalar, ratio
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from pgjax.exact.linear import Solver
+from pgjax.linear.automatic import Solver
 
 Residual = Callable[[Any, Array], Array]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pgjax.exact.lanes import across_lanes
+from pgjax.backend.lanes import across_lanes
 
 # Up to this many states, runs are batched across lanes; above it, matrix products are faster.
 LANE_STATES = 64

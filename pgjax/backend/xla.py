@@ -12,7 +12,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state, jaxprs_in_params
 
-from pgjax.exact.lanes import ELEMENTWISE, REDUCERS
+from pgjax.backend.lanes import ELEMENTWISE, REDUCERS
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pgjax.critics import Critic, Exact
-from pgjax.exact.iterate import Iterate
-from pgjax.exact.regression import Regression, Span, centre, gram, span_of
+from pgjax.evaluation.iterate import Iterate
 from pgjax.features import Features, check_features, realise
+from pgjax.loglinear.regression import Regression, Span, centre, gram, span_of
 from pgjax.methods.base import Method
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, einsum, epsilon

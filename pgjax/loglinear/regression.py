@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from pgjax.exact.batching import LANE_STATES, lanewise
+from pgjax.backend.batching import LANE_STATES, lanewise
 from pgjax.model.arrays import Scalar, einsum, epsilon, float_type, ratio
 
 _REFINEMENTS = 2

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pgjax.exact.iterate import Iterate
-from pgjax.exact.optimum import optimum_of
+from pgjax.evaluation.iterate import Iterate
+from pgjax.evaluation.optimum import optimum_of
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, einsum, on_device
 from pgjax.model.mdp import MDP, check_mdp

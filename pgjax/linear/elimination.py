@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.exact.batching import LANE_STATES, lanewise
+from pgjax.backend.batching import LANE_STATES, lanewise
 from pgjax.model.arrays import Scalar, einsum, matvec
 
 

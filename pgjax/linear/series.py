@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import bicgstab
 
-from pgjax.exact.batching import anywhere
+from pgjax.backend.batching import anywhere
 from pgjax.model.arrays import epsilon, ratio
 from pgjax.model.node import Node
 from pgjax.model.transitions import Chain

@@ -1,0 +1,1 @@
+"""All that knows of JAX's internals, XLA's options, devices or tuned numbers."""

@@ -1,0 +1,1 @@
+"""Solvers of the linear system of a Markov chain, and derivatives of their solutions."""
