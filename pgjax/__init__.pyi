@@ -17,9 +17,9 @@ from .evaluation.api import gap as gap
 from .evaluation.api import objective as objective
 from .evaluation.iterate import Iterate as Iterate
 from .evaluation.optimum import solve as solve
+from .io.environments import from_gymnasium as from_gymnasium
 from .io.files import load as load
 from .io.files import save as save
-from .io.importers import from_gymnasium as from_gymnasium
 from .io.importers import from_quantecon as from_quantecon
 from .io.importers import from_toolbox as from_toolbox
 from .loglinear.npg import LogLinearNPG as LogLinearNPG

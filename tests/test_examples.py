@@ -50,6 +50,7 @@ def test_grid_is_frozen_lake():
     mdp = pg.mdps.grid("S F F F\nfhfh\n\n...H\r\nHFFG\n", 0.99, slip=2 / 3)
     np.testing.assert_allclose(pg.solve(mdp).q, pg.solve(lake).q[:16], atol=1e-13)
     np.testing.assert_array_equal(mdp.initial, lake.initial[:16])
+    np.testing.assert_array_equal(mdp.terminal, lake.terminal[:16])
 
 
 def test_grid_walls_and_rewards():
@@ -67,6 +68,10 @@ def test_grid_walls_and_rewards():
         (lambda: pg.mdps.chain(0), "length"),
         (lambda: pg.mdps.river_swim(1), "states"),
         (lambda: pg.mdps.forest(fire=2), "fire"),
+        (lambda: pg.mdps.forest(10**12), "4,000,000,000,000 transitions .* GB"),
+        (lambda: pg.mdps.river_swim(10**12), "GB"),
+        (lambda: pg.mdps.chain(10**12), "GB"),
+        (lambda: pg.mdps.garnet(0, 10**12, 2, 2, 0.9), "GB"),
         (lambda: pg.mdps.grid("", 0.9), "empty"),
         (lambda: pg.mdps.grid("##", 0.9), "only walls"),
         (lambda: pg.mdps.grid("S.\nG", 0.9), "row 2 has 1 cells"),

@@ -1,16 +1,23 @@
 """CSV and .npz files: as people save them, damaged, and through a round trip."""
 
 import csv
+import zipfile
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import pgjax as pg
 from pgjax.io import archive, sheet
+from pgjax.model.sparse import Sparse
 
 HEADER = "idstatefrom,idaction,idstateto,probability,reward\n"
 CLEAN = HEADER + "0,0,0,0.25,8\n0,0,1,0.5,0\n0,0,1,0.25,0\n0,1,2,1,-1.5\n1,0,0,1,3\n"
 LINES = CLEAN.splitlines()
+SHOP = HEADER + "shop,stay,shop,1,1\nshop,leave,home,0.75,0\n"
+SHOP += "shop,leave,lost,0.25,0\nhome,stay,home,1,2\n"
+DATA = Path(__file__).parent / "data"
 
 
 def with_column(name, cells):
@@ -43,6 +50,8 @@ VARIANTS = {
     "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(LINES)),
     "notes": with_column("Note", ["stay", "", '"go, on"', "1", ""]),
     "one outcome": with_column("idoutcome", "00000"),
+    "impossible action": CLEAN + "1,1,1,0,-inf\n",
+    "marked ending": with_column("Done", ["False", "", "no", "TRUE", "0"]),
     "labels as floats": CLEAN.replace("\n1,", "\n1.0,"),
 }
 
@@ -54,6 +63,36 @@ def test_variants_give_the_clean_model(read, text):
     assert mdp.transitions[:, 0].tolist() == [[0.25, 0.75, 0], [1, 0, 0], [0, 0, 1]]
     assert mdp.transitions[::2, 1].tolist() == [[0, 0, 1]] * 2
     assert mdp.names == (None, None)
+    assert mdp.terminal.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "state,action,next_state,probability,reward",
+        "State,Action,Next State,Prob.,Reward",
+        "s,a,s',p,r",
+        "from,action,to,p,reward",
+        "state,action,state\u2032,transition probability,reward",
+    ],
+)
+def test_usual_headers(read, header):
+    mdp = read(f"{header}\na,go,b,1,1\nb,go,a,1,4\n")
+    assert mdp.names == (("a", "b"), ("go",))
+    np.testing.assert_allclose(pg.solve(mdp).v, [4, 6])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHOP,
+        SHOP.replace("lost", "'shops"),
+        SHOP.replace("home", "room 9").replace("lost", "room 10"),
+        "s,a,s',p,r,terminal\nshop,a,home,1,0,0\nhome,a,homes,1,0,1\n",
+    ],
+)
+def test_a_terminal_state_that_is_meant(read, text):
+    assert read(text).terminal.tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -77,26 +116,42 @@ def test_results_show_names(read):
     [
         ("", "no header"),
         (HEADER, "no rows"),
-        (CLEAN.replace("reward", "cost"), "line 1: the header lacks reward"),
+        (CLEAN.replace("reward", "cost"), "line 1: .*negate cost"),
+        (CLEAN.replace("reward", "gain"), "line 1: the header lacks reward"),
         (with_column("Reward", "00000"), "reward twice"),
         (CLEAN[:-5], "line 6: probability is missing"),
         ("\n".join(LINES[:3]), "line 2: state 0, action 0: probabilities sum to 0.75"),
         ("Title\n" + CLEAN.replace("\n1,0,0,1,3", "\n\n1,0,0,1,x"), "line 8: reward 'x' is not"),
         (CLEAN.replace("-1.5", "nan"), "line 5: reward 'nan'"),
-        (CLEAN.replace("-1.5", "inf"), "line 5: reward is infinite"),
-        (CLEAN.replace("0.5,", "-0.5,"), "line 3: .*-0.5 is not a probability"),
+        (CLEAN.replace("-1.5", "inf"), "line 5: reward 'inf' is infinite"),
+        (CLEAN.replace("0.5,", "-0.5,"), "line 3: probability '-0.5' is not in"),
         (CLEAN.replace("0,1,2", "0,1,2x"), "line 5: idstateto '2x' is not a whole number"),
         (CLEAN.replace("-1.5", "-1,5"), "line 5: there are more cells"),
-        (CLEAN.replace("-1.5", "1,5,5"), "line 5: there are more cells"),
-        (CLEAN.replace("-1.5", '"-1.5'), "line 5: a quote"),
+        (CLEAN.replace("-1.5", "1,5,5"), "line 5, saw 7; put a cell .* in quotes"),
+        (CLEAN.replace("-1.5", '"-1.5'), "close every quote"),
         (CLEAN.replace("-1.5", '"1,500"'), "line 5: reward '1,500' is ambiguous"),
         (HEADER.replace(",", ";") + "0;0;0;1;10.000\n", "line 2: reward '10.000' is ambiguous"),
         (HEADER + "low,a,Low,1,0\n", "letter case"),
         (HEADER + "\xe9,a,e\u0301,1,0\n", "Unicode form"),
-        (with_column("idoutcome", "01234"), "line 3: the column idoutcome"),
-        (with_column("weight", "11121"), "line 5: the column weight"),
+        (with_column("idoutcome", "01234"), "line 3: idoutcome '1' may belong"),
+        (with_column("weight", "11121"), "line 5: weight '2' may belong"),
         (with_column("case", "aaaaa") + "1,0,0,1,3,b\n", "sum to 2, not 1; does the column case"),
-        (with_column("initial", "10100"), "line 3: initial differs"),
+        (with_column("initial", "10100"), "line 3: initial .* must equal"),
+        (CLEAN.replace("\n1,0,0,1,3", "\n\n\n1,0,0,0.5,3"), "line 8: state 1, action 0"),
+        (CLEAN + "1,1,1,0,0\n", "line 7: .*sum to 0, .* reward -inf"),
+        (SHOP.replace("stay,shop", "stay,shop."), "line 2: idstateto 'shop.' may misspell 'shop'"),
+        (SHOP.replace("stay,shop", "stay,shpo"), "line 2: idstateto 'shpo' may misspell 'shop'"),
+        (SHOP.replace("shop,stay", "sop,stay"), "line 2: idstatefrom 'sop' may misspell 'shop'"),
+        (SHOP.replace("leave,home", "laeve,home"), "'laeve'.* sum to 0.75.*'leave'"),
+        (SHOP.replace("shop,leave,home", "shp,leave,home"), "'shp'.* sum to 0.75.*'shop'"),
+        (SHOP.replace("home,stay", "home,Stay"), "letter case"),
+        (with_column("done", "00011"), "line 2: idstatefrom '0' is terminal, yet moves"),
+        (with_column("done", "0000x"), "line 6: terminal 'x' must be 1 or 0"),
+        (with_column("done", "00010") + "1,1,3,1,0,0\n", "line 7: idstateto '3' has no rows"),
+        (with_column("pgjax_format", "33333"), "newer pgjax"),
+        ("from,state,action,to,p,r\n0,0,0,0,1,1\n", "idstatefrom twice"),
+        ("discount: 0.9\nvalues: reward\nT: a : 0 : 0 1.0\n", r"no header; .*\.npz .* CSV"),
+        ("2 2 2\n0 0 1 1\n1 0 0 1\n", r"no header; .*\.npz .* CSV"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -115,23 +170,27 @@ def test_discount(read):
 NAMES = ["007", "7", "NA", "=1+1", "'", "", " a", "TRUE", 'a,"b"\nc', "é", "É", "-1", "@x", "1e5"]
 
 
-def model(states):
+def model(states, terminal=None):
     random = np.random.default_rng(states)
     rewards = random.normal(size=(states, 4)) * 10.0 ** random.integers(-20, 20, (states, 4))
     rewards[0, 0] = rewards[:, 3] = -np.inf
     table = random.integers(states, size=(states, 4, 2)), random.dirichlet([1, 1], (states, 4))
-    return pg.MDP.from_successors(*table, rewards, 0.9999, random.dirichlet(np.ones(states)))
+    initial = random.dirichlet(np.ones(states))
+    return pg.MDP.from_successors(*table, rewards, 0.9999, initial, terminal=terminal)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "NPZ"])
 @pytest.mark.parametrize("states", [len(NAMES), 100])
-def test_round_trip(tmp_path, suffix, states):
-    mdp = model(states)
+@pytest.mark.parametrize("terminal", [None, [0, 5], [3]])
+def test_round_trip(tmp_path, suffix, states, terminal):
+    mdp = model(states, terminal)
+    assert isinstance(mdp.dynamics, Sparse) == (states == 100)
     if states == len(NAMES):
         mdp = mdp.with_names(NAMES, ["2", "1", "0", "+3"])
     pg.save(mdp, path := tmp_path / f"model.{suffix}")
     loaded, available = pg.load(path), np.asarray(mdp.available)
     assert (loaded.names, loaded.discount) == (mdp.names, 0.9999)
+    assert np.flatnonzero(loaded.terminal).tolist() == (terminal or [])
     np.testing.assert_array_equal(loaded.rewards, mdp.rewards)
     np.testing.assert_allclose(loaded.initial, mdp.initial, rtol=1e-15)
     np.testing.assert_allclose(loaded.transitions[available], mdp.transitions[available], 1e-15)
@@ -159,14 +218,37 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, names):
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
 
 
+@pytest.mark.parametrize("suffix", ["csv", "npz"])
+def test_files_of_version_1(suffix):
+    """Both were written by `save`, in which a state that absorbs was an ordinary one."""
+    mdp = pg.load(DATA / f"named-v1.{suffix}")
+    assert mdp.names == (("stateA", "stateB", "007"), ("go", "stay"))
+    assert (mdp.discount, mdp.initial.tolist(), mdp.terminal_marks) == (0.95, [0.75, 0, 0.25], None)
+    assert mdp.rewards.tolist() == [[-np.inf, 1.5], [-2, -np.inf], [0, 0]]
+    rows = np.asarray(mdp.transitions)[np.asarray(mdp.available)]
+    assert rows.tolist() == [[0, 0.25, 0.75], [0, 1, 0], [0, 0, 1], [0, 0, 1]]
+    loaded, forest = pg.load(DATA / f"forest-v1.{suffix}"), pg.mdps.forest(101)
+    assert isinstance(loaded.dynamics, Sparse)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-15), loaded, forest)
+
+
+def test_an_archive_that_claims_a_huge_shape(tmp_path):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 4, 10**6)}
+    with zipfile.ZipFile(path := tmp_path / "m.npz", "w") as z, z.open("rewards.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match=r"32,000\.0 GB"):
+        pg.load(path)
+
+
 def test_bad_archives(tmp_path):
     pg.save(pg.mdps.forest(), path := tmp_path / "model.npz")
     whole, arrays = path.read_bytes(), dict(np.load(path))
     for changed, message in (
-        (arrays | {"pgjax_format": archive.VERSION + 1}, "format version 2"),
+        (arrays | {"pgjax_format": archive.VERSION + 1}, "format version 3"),
         (arrays | {"rewards": np.array([None])}, "allow_pickle"),
         (arrays | {"transitions": 2 * arrays["transitions"]}, "sum to 2"),
-        ({"pgjax_format": 1}, "'rewards' is missing"),
+        ({"pgjax_format": 1}, "'states' is missing"),
+        (arrays | {"names": np.bytes_("[]")}, "damaged"),
         ({"P": 1}, "not written by pgjax"),
     ):
         np.savez(path, **changed)

@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -50,6 +52,7 @@ def with_row(row):
         ((HALVES, [[0], [np.inf]], 0.9), "rewards at state 1, action 0: inf"),
         ((HALVES, [[np.nan], [0]], 0.9), "rewards at state 0, action 0: nan"),
         ((HALVES, [[0], [-np.inf]], 0.9), "state 1: no action is available"),
+        ((with_row([0, 0]), REWARDS, 0.9), "sum to 0, not 1; .* reward -inf"),
         ((HALVES, [0, 1], 0.9), "rewards must have shape"),
         ((HALVES, [["a"], ["b"]], 0.9), "rewards must be .* real numbers"),
         (([[[1]], [[0.5, 0.5]]], REWARDS, 0.9), "transitions must be a rectangular"),
@@ -80,6 +83,47 @@ def test_bad_mdp(arguments, message):
 def test_bad_policy(function, policy, message):
     with pytest.raises(ValueError, match=message):
         function(pg.mdps.bandit([1, 0, -np.inf]), policy)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"initial": np.ones(3)}, "initial.*sum to 3"),
+        ({"discount": 1.5}, "discount"),
+        ({"rewards": np.zeros((3, 3))}, "shape"),
+        ({"rewards": np.full((3, 2), np.nan)}, "nan"),
+        ({"rewards": [[0, 0], [0, 0], [0, 0]]}, "state 0, action 1: must stay -inf"),
+        ({"rewards": [[0, -np.inf], [0, 0], [1, 0]]}, "state 2, action 0: must stay 0"),
+        ({"terminal_marks": np.ones(4, bool)}, "3 booleans"),
+        ({"transitions": HALVES}, "cannot change transitions"),
+    ],
+)
+def test_bad_replacement(changes, message):
+    mdp = pg.mdps.forest().replace(rewards=[[0, -np.inf], [0, 1], [4, 2]]).with_terminal([2])
+    with pytest.raises(ValueError, match=message):
+        mdp.replace(**changes)
+
+
+def test_replacing_keeps_the_digits_of_the_discount_and_traces_nothing(float32):
+    mdp = pg.mdps.forest(discount=0.9).replace(discount=0.99999)
+    assert float(mdp.complement) == pytest.approx(1e-5, rel=1e-6)
+    traced = jax.make_jaxpr(lambda x: x.replace(initial=x.initial, rewards=x.rewards))(mdp)
+    assert not traced.eqns
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"grid": dict.fromkeys("abc", range(1000))}, "1,000 x 1,000 x 1,000 points .* GB"),
+        ({"grid": {"a": range(10**12)}}, "GB"),
+        ({"seeds": 4 * 10**9}, "4,000,000,000 seeds .* GB"),
+        ({"seeds": range(4 * 10**9)}, "4,000,000,000 seeds .* GB"),
+    ],
+)
+def test_a_sweep_that_is_too_large_to_describe(monkeypatch, options, message):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=128e9))
+    with pytest.raises(ValueError, match=message):
+        pg.sweep(pg.mdps.forest(), lambda **_: pg.NaturalPG(1.0), 1, **options)
 
 
 def test_bad_traced_input_is_a_status():

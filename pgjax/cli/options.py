@@ -20,7 +20,7 @@ Actions = Annotated[int | None, _option("MDPs", "Actions of uniform and garnet; 
 Branching = Annotated[int | None, _option("MDPs", "Successors of garnet; 3 by default.")]
 Discount = Annotated[
     float | None,
-    _option("MDPs", f"By default {DISCOUNT}, or that of an .npz file. A CSV file needs it."),
+    _option("MDPs", f"By default {DISCOUNT}, or a file's own. A file without one needs it."),
 ]
 Count = Annotated[int | None, _option("MDPs", "How many random MDPs to draw.", min=1)]
 MDPSeed = Annotated[int | None, _option("MDPs", "Which random MDPs to draw; 0 by default.", min=0)]

@@ -1,18 +1,21 @@
 """The .npz format: plain arrays with a version number, and no pickle."""
 
 import json
+import math
 import zipfile
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from pgjax.io.entries import Entries, exact_discount
+from pgjax.model import checks
 from pgjax.model.mdp import MDP
 from pgjax.model.sparse import Sparse
 
-VERSION = 1
+VERSION = 2
 
 
 def write(mdp: MDP, file: BinaryIO) -> None:
@@ -22,6 +25,7 @@ def write(mdp: MDP, file: BinaryIO) -> None:
         "rewards": mdp.rewards,
         "discount": exact_discount(mdp),
         "initial": mdp.initial,
+        "terminal": mdp.terminal,
         "names": np.bytes_(json.dumps(mdp.names._asdict())),
     }
     if isinstance(mdp.dynamics, Sparse):
@@ -39,26 +43,35 @@ def read(path: Path, discount: Any) -> MDP:
             f"not written by pgjax.save; pass its arrays ({', '.join(arrays)}) to MDP or "
             "from_toolbox"
         )
-    if (version := arrays["pgjax_format"].tolist()) != VERSION:
-        raise ValueError(f"has format version {version}, and this pgjax reads version {VERSION}")
+    if (version := arrays["pgjax_format"].tolist()) not in (1, VERSION):
+        raise ValueError(f"has format version {version}; upgrade pgjax, which reads 1 and 2")
     try:
-        rest = arrays["rewards"], arrays["discount"] if discount is None else discount
-        if "transitions" in arrays:
-            mdp = MDP(arrays["transitions"], *rest, arrays["initial"])
-        else:
-            mdp = Entries(*(arrays[name] for name in Entries._fields)).model(
-                *rest, arrays["initial"]
-            )
+        dense = "transitions" in arrays
+        given = [arrays[name] for name in (["transitions"] if dense else Entries._fields)]
+        discount = arrays["discount"] if discount is None else discount
+        build: Any = MDP if dense else MDP.from_entries
+        terminal = None if version == 1 else arrays["terminal"]
+        mdp = build(*given, arrays["rewards"], discount, arrays["initial"], terminal=terminal)
         names = json.loads(arrays["names"].item())
         return mdp.with_names(names["states"], names["actions"])
-    except KeyError as missing:
-        raise ValueError(f"{missing} is missing") from None
+    except (KeyError, TypeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"is damaged, as {cause}; save the model again") from None
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                return {name: np.asarray(stored[name]) for name in stored.files}
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"is cut short, damaged or not a .npz file ({error})") from None
+    try:
+        with zipfile.ZipFile(path) as stored:
+            return {name.removesuffix(".npy"): _array(stored, name) for name in stored.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise ValueError(f"is cut short or not a .npz file ({error}); save it again") from None
+
+
+def _array(stored: zipfile.ZipFile, name: str) -> np.ndarray:
+    with stored.open(name) as file:
+        short = npy.read_magic(file) == (1, 0)
+        shape, _, kind = (npy.read_array_header_1_0 if short else npy.read_array_header_2_0)(file)
+        size = math.prod(shape) * max(kind.itemsize, 8)
+        checks.fits_in_memory(f"{name}, of shape {shape},", size, "is the file damaged?")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

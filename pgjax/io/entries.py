@@ -1,11 +1,11 @@
 """The list of transitions through which every format is read and written."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pgjax.model import checks
-from pgjax.model.mdp import MDP, Names
+from pgjax.model.mdp import MDP
 from pgjax.model.sparse import Sparse
 
 
@@ -43,7 +43,7 @@ class Entries(NamedTuple):
         table, weights = unavailable(shape).ravel(), self.probabilities
         rows = self.states * shape[1]
         rows += self.actions
-        common = rewards
+        common, barred = rewards, rows[rewards == -np.inf]
         if not (np.isfinite(rewards).all() and weights.all()):
             rewards = np.where((weights == 0) & np.isinf(rewards), 0, rewards)
             common = np.where(np.isfinite(rewards) & (weights > 0), rewards, 0)
@@ -54,25 +54,8 @@ class Entries(NamedTuple):
         excess *= weights
         totals = np.bincount(rows, weights, table.size)
         table += np.bincount(rows, excess, table.size) / np.where(totals > 0, totals, 1)
+        table[barred[totals[barred] == 0]] = -np.inf
         return table.reshape(shape), totals.reshape(shape)
-
-    def model(
-        self,
-        rewards: np.ndarray,
-        discount: Any,
-        initial: Any = None,
-        names: Names = Names(),  # noqa: B008
-        terminal: Any = (),
-    ) -> MDP:
-        """Build the MDP. In the `terminal` states every action stays put and pays nothing."""
-        entries, width = self, rewards.shape[1]
-        if len(terminal):
-            rewards = rewards.copy()
-            rewards[terminal] = 0
-            ends = np.repeat(terminal, width)
-            loops = ends, np.arange(len(ends)) % width, ends, np.ones(len(ends))
-            entries = Entries(*map(np.concatenate, zip(self, loops, strict=True)))
-        return MDP.from_entries(*entries, rewards, discount, initial, names)
 
 
 def unavailable(shape: tuple[int, int]) -> np.ndarray:

@@ -13,8 +13,8 @@ from pgjax.model.mdp import MDP, check_mdp, discount_fields
 def load(path: str | os.PathLike[str], discount: Scalar | None = None) -> MDP:
     """Read a .npz file written by `save`, or a CSV list of transitions.
 
-    A CSV file has the columns idstatefrom, idaction, idstateto, probability and reward. Repeated
-    rows add up, a state with no rows is terminal, and an action with no rows is unavailable.
+    A CSV file has the columns state, action, next state, probability and reward. Repeated rows
+    add up, a state with no rows is terminal, and an action with no rows is unavailable.
 
     Args:
         path: The file. Any suffix but .npz is read as CSV.
@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str], discount: Scalar | None = None) -> MDP:
 
 
 def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
-    """Write a model, with its discount, start distribution and names.
+    """Write a model, with its discount, start distribution, terminal states and names.
 
     The file appears whole or not at all, so a failure leaves an older one as it was.
 

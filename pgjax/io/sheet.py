@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,26 @@ import pandas as pd
 
 SEPARATORS = ",;\t| "
 ENCODING = "utf-8-sig"
+# Each column's spellings, in lower case and without spaces or punctuation; s' counts as sprime.
+LABELS = {
+    "idstatefrom": "state s from fromstate statefrom currentstate source sourcestate",
+    "idaction": "action a",
+    "idstateto": "nextstate statenext snext nexts next sprime stateprime to tostate stateto "
+    "newstate successor successorstate target targetstate destination",
+}
+NUMBERS = {"probability": "prob p pr transitionprobability transitionprob", "reward": "r rewards"}
+OPTIONAL = {"discount": "gamma discountfactor", "initial": "initialprobability", "pgjaxformat": ""}
+SPELLINGS = LABELS | NUMBERS | OPTIONAL | {"terminal": "done terminated isterminal"}
+_COLUMN = {word: name for name, words in SPELLINGS.items() for word in words.split()}
+_PRIME = r"^(\w+)['\u2019\u2032]$"
 # The header is among this many first lines.
 _PREAMBLE = 100
 # Files of more bytes than this are first tried as plain numbers, which is far faster than text.
 _LARGE = 2**18
 # Older versions of pandas misread the last digits of a float unless told otherwise.
 _EXACT = {} if pd.__version__.split(".")[:2] >= ["3", "1"] else {"float_precision": "round_trip"}
+_QUOTE = "put a cell that contains the separator in quotes, and close every quote"
+_AMBIGUOUS = "is ambiguous; write numbers with one kind of decimal mark and no thousands separator"
 
 
 class Sheet:
@@ -25,29 +39,31 @@ class Sheet:
 
     Attributes:
         cells: The rows that are not empty, as numbers or as text without surrounding spaces.
-            Column names are in lower case, with only their letters and digits.
+            The index counts the file's records from 1, and columns have their usual names.
     """
 
-    def __init__(
-        self, path: Path, labels: Sequence[str], numbers: Sequence[str], optional: Sequence[str]
-    ) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self._separator, self._skipped, header = _find_header(path, [*labels, *numbers])
+        self._separator, self._line, header = _find_header(path)
         cells = None
         # Between semicolons, a point may separate thousands, which only the text shows.
         if path.stat().st_size > _LARGE and self._separator != ";" and not _has_leading_zeros(path):
-            cells = self._plain(
-                header, dict.fromkeys(labels, "i8") | dict.fromkeys([*numbers, *optional], "f8")
-            )
+            cells = self._plain(header)
+        self._skips_blanks = cells is not None
         self.cells: pd.DataFrame = self._text(header) if cells is None else cells
         if self.cells.empty:
-            raise ValueError("there are no rows under the header")
+            raise ValueError("there are no rows under the header; add one for each transition")
 
     def require(self, valid: Any, complaint: Callable[[int], str]) -> None:
         """Raise for the first row that is not valid; `complaint` gets its position."""
         if not np.all(valid):
             row = int(np.argmin(valid))
-            raise ValueError(f"line {self._line(self.cells.index[row])}: {complaint(row)}")
+            line = self.cells.index[row]
+            if self._skips_blanks:
+                with self._path.open(encoding=ENCODING) as file:
+                    lines = (n for n, text in enumerate(file, 1) if n > self._line and text.strip())
+                    line = next(itertools.islice(lines, row, None))
+            raise ValueError(f"line {line}: {complaint(row)}")
 
     def filled(self, name: str) -> pd.Series:
         """Return a column that has no empty cell."""
@@ -59,8 +75,20 @@ class Sheet:
     def numbers(self, names: Sequence[str]) -> list[np.ndarray]:
         """Read columns of numbers, which share a decimal point or a decimal comma."""
         columns = [self.filled(name) for name in names]
-        self._check_marks([column for column in columns if column.dtype.kind not in "iuf"])
+        texts = [column for column in columns if column.dtype.kind not in "iuf"]
+        cells = {text for column in texts for text in column.unique().tolist()}
+        points, commas = ({t for t in cells if m in t and to_number(t) >= -np.inf} for m in ".,")
+        doubtful = min(commas, points, key=len) if points and commas else set()
+        marked = commas or (points if self._separator == ";" else set())
+        if not doubtful and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", t) for t in marked):
+            doubtful = marked
+        for column in texts:
+            self.refuse(column.name, column.isin(doubtful), _AMBIGUOUS)
         return [self._floats(column) for column in columns]
+
+    def refuse(self, name: Any, wrong: Any, complaint: str) -> None:
+        """Raise for the first wrong cell of a column."""
+        self.require(~wrong, lambda row: f"{name} {str(self.cells[name].iloc[row])!r} {complaint}")
 
     def _floats(self, column: pd.Series) -> np.ndarray:
         if column.dtype.kind in "iuf":
@@ -68,94 +96,45 @@ class Sheet:
         else:
             codes, texts = pd.factorize(column)
             values = np.array([to_number(text) for text in texts.tolist()])[codes]
-        self.require(
-            ~np.isnan(values), lambda row: f"{column.name} {column.iloc[row]!r} is not a number"
-        )
+        self.refuse(column.name, np.isnan(values), "is not a number; write one such as 0.25")
         return values
 
-    def _check_marks(self, columns: list[pd.Series]) -> None:
-        """Refuse a point or a comma that may as well separate thousands."""
-        texts = [text for column in columns for text in column.unique().tolist()]
-        points, commas = ([t for t in texts if mark in t and to_number(t) == to_number(t)]
-                          for mark in ".,")  # fmt: skip
-        if points and commas:
-            suspect, cause = min(commas, points, key=len)[0], "the file mixes points and commas"
-        else:
-            marked = commas or (points if self._separator == ";" else [])
-            if not marked or not all(
-                re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", t) for t in marked
-            ):
-                return
-            suspect, cause = marked[0], "its mark may separate decimals or thousands"
-        column = next(column for column in columns if (column == suspect).any())
-        self.require(
-            column != suspect,
-            lambda _: (
-                f"{column.name} {suspect!r} is ambiguous, as {cause}; write numbers with one kind "
-                "of decimal mark and no thousands separator"
-            ),
-        )
-
-    def _read(self, **options: Any) -> pd.DataFrame:
-        return pd.read_csv(
+    def _read(self, first: int, **options: Any) -> pd.DataFrame:
+        cells = pd.read_csv(
             self._path, sep=self._separator, header=None, encoding=ENCODING, compression=None,
-            na_filter=False, skipinitialspace=True, **options,
+            skiprows=first - 1, na_filter=False, skipinitialspace=True,
+            **options,
         )  # fmt: skip
+        return cells.set_axis(pd.RangeIndex(first, first + len(cells)))
 
-    def _plain(self, header: list[str], types: dict[str, str]) -> pd.DataFrame | None:
+    def _plain(self, header: list[str]) -> pd.DataFrame | None:
         """Read a file whose labels are whole numbers, or return None if it is not so simple."""
-        if not all(header) or len(set(header)) < len(header):
-            return None
+        types = dict.fromkeys(LABELS, "i8") | dict.fromkeys(NUMBERS | OPTIONAL, "f8")
         dtype = {i: types.get(name, "O") for i, name in enumerate(header)}
         try:
             with np.errstate(invalid="ignore"):
-                cells = self._read(skiprows=self._skipped + 1, dtype=dtype, **_EXACT)
-            cells.columns = pd.Index(header)
+                cells = self._read(self._line + 1, dtype=dtype, **_EXACT).set_axis(header, axis=1)
         except (ValueError, OverflowError):
             return None
-        return cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
+        return cells if all(header) and cells.columns.is_unique else None
 
     def _text(self, header: list[str]) -> pd.DataFrame:
         # One more column holds what follows a separator at the end of a line.
         names = [*header, ""]
         try:
-            cells = self._read(skiprows=self._skipped, names=range(len(names)), dtype=object)
-        except pd.errors.ParserError:
-            raise ValueError(self._malformed(len(header))) from None
-        cells = cells.iloc[1:].apply(lambda column: column.map(str.strip, na_action="ignore"))
-        cells = cells.fillna("")
+            cells = self._read(
+                self._line, names=range(len(names)), dtype=object, skip_blank_lines=False
+            )
+        except pd.errors.ParserError as error:
+            raise ValueError(f"{str(error).strip()}; {_QUOTE}") from None
+        cells = cells.iloc[1:].fillna("").map(str.strip)
         self.cells = cells = cells[(cells != "").any(axis=1)]
         last = max(i for i, name in enumerate(names) if name)
-        self.require((cells.iloc[:, last + 1 :] == "").all(axis=1), lambda _: _TOO_MANY)
+        fitting = (cells.iloc[:, last + 1 :] == "").all(axis=1)
+        self.require(fitting, lambda _: f"there are more cells than the header names; {_QUOTE}")
         # A first column without a name numbers the rows, as pandas and R write it.
-        names[1:] = [name or f"column {i}" for i, name in enumerate(names[1:], 2)]
-        names = [f"{name} {i}" if name in names[:i] else name for i, name in enumerate(names)]
-        return cells.set_axis(names, axis=1).iloc[:, int(not names[0]) : last + 1]
-
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the header and each row that pandas counts, with the line on which it starts."""
-        with self._path.open(encoding=ENCODING, newline="") as file:
-            reader, line = csv.reader(file, delimiter=self._separator, skipinitialspace=True), 1
-            try:
-                for number, record in enumerate(reader):
-                    if number >= self._skipped and (len(record) > 1 or "".join(record).strip()):
-                        yield line, record
-                    line = reader.line_num + 1
-            except csv.Error:  # a cell without end, which an open quote causes
-                yield line, []
-
-    def _line(self, row: int) -> int:
-        return next(itertools.islice(self._records(), row, None), (row + 1,))[0]
-
-    def _malformed(self, width: int) -> str:
-        line = 1
-        for line, record in self._records():
-            if len(record) > width + 1:
-                return f"line {line}: {_TOO_MANY}"
-        return f"line {line}: a quote is never closed"
-
-
-_TOO_MANY = "there are more cells than the header names; does a cell contain the separator?"
+        names = [n if n and n not in names[:i] else f"column {i + 1}" for i, n in enumerate(names)]
+        return cells.set_axis(names, axis=1).iloc[:, int(not header[0]) : last + 1]
 
 
 def to_number(text: str) -> float:
@@ -166,25 +145,39 @@ def to_number(text: str) -> float:
         return np.nan
 
 
-def _find_header(path: Path, wanted: list[str]) -> tuple[str, int, list[str]]:
-    """Return the separator, the number of records above the header, and its column names."""
+def _columns(record: list[str]) -> list[str]:
+    """Give a header's cells their usual names, unless another cell already has that name."""
+    words = [
+        re.sub(r"[\W_]", "", re.sub(_PRIME, r"\1prime", cell.strip())).lower() for cell in record
+    ]
+    return [word if _COLUMN.get(word) in words else _COLUMN.get(word, word) for word in words]
+
+
+def _find_header(path: Path) -> tuple[str, int, list[str]]:
+    """Return the separator, the number of the header's record from 1, and its column names."""
     with path.open(encoding=ENCODING, newline="") as file:
         lines = [file.readline(2**16) for _ in range(_PREAMBLE)]
     candidates = [
-        (separator, number, [re.sub(r"[\W_]", "", cell).lower() for cell in record])
+        (separator, line, _columns(record))
         for separator in SEPARATORS
-        for number, record in enumerate(
-            csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for line, record in enumerate(
+            csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
         )
     ]
-    separator, number, header = max(candidates, key=lambda c: len(set(c[2]) & set(wanted)))
-    if missing := [name for name in wanted if name not in header]:
-        if len(missing) == len(wanted):
-            raise ValueError(f"found no header with the columns {', '.join(wanted)}")
-        raise ValueError(f"line {number + 1}: the header lacks {', '.join(missing)}")
-    if repeated := [name for name in wanted if header.count(name) > 1]:
-        raise ValueError(f"line {number + 1}: the header has {repeated[0]} twice")
-    return separator, number, header
+    wanted = LABELS | NUMBERS
+    separator, line, header = max(candidates, key=lambda c: len(wanted.keys() & c[2]))
+    missing = [name for name in wanted if name not in header]
+    if missing == ["reward"] and {"cost", "costs"} & set(header):
+        raise ValueError(f"line {line}: rewards are maximised; negate cost, and call it reward")
+    if missing:
+        lack = f"line {line}: the header lacks {', '.join(missing)}"
+        raise ValueError(
+            f"{lack if len(missing) < 3 else 'found no header'}; pgjax reads only its own .npz "
+            "files, and CSV with the columns state, action, next_state, probability and reward"
+        )
+    if repeated := [name for name in SPELLINGS if header.count(name) > 1]:
+        raise ValueError(f"line {line}: the header has {repeated[0]} twice; remove or rename one")
+    return separator, line, header
 
 
 def _has_leading_zeros(path: Path) -> bool:

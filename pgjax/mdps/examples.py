@@ -27,7 +27,8 @@ def chain(length: int, discount: Scalar | None = None) -> MDP:
     It is modelled on the example in Agarwal, Kakade, Lee and Mahajan, "On the Theory of Policy
     Gradient Methods", and may differ from theirs in details.
     """
-    states = np.arange((length := checks.count("length", length)) + 2)
+    checks.sparse_fits(4 * ((length := checks.count("length", length)) + 2))
+    states = np.arange(length + 2)
     successors = np.stack([np.minimum(states + 1, length + 1), *[abs(states - 1)] * 3], axis=1)
     rewards = np.zeros(successors.shape)
     rewards[-1, 0] = 1
@@ -46,7 +47,8 @@ def river_swim(states: int = 6, discount: Scalar = 0.9) -> MDP:
         >>> round(float(pg.solve(pg.mdps.river_swim()).v[0]), 6)
         1530.963998
     """
-    here = np.arange(states := checks.count("states", states, least=2))
+    checks.sparse_fits(6 * (states := checks.count("states", states, least=2)))
+    here = np.arange(states)
     neighbours = np.clip(here[:, None, None] + np.array([[-1, 0, 1]] * 2), 0, states - 1)
     probabilities = np.tile([[1, 0, 0], [0.1, 0.6, 0.3]], (states, 1, 1))
     probabilities[-1, 1] = 0.7, 0, 0.3
@@ -69,7 +71,8 @@ def forest(
     `fire`; action 1 cuts, which pays 1 unless the age is 0. In the oldest state, waiting pays
     `wait_reward` and cutting pays `cut_reward`.
     """
-    age = np.arange(states := checks.count("states", states, least=2))
+    checks.sparse_fits(4 * (states := checks.count("states", states, least=2)))
+    age = np.arange(states)
     fire = checks.probability("fire", fire)
     successors = np.zeros((states, 2, 2), int)
     successors[:, 0, 1] = np.minimum(age + 1, states - 1)

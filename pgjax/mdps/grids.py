@@ -39,7 +39,7 @@ def grid(
 
     Args:
         layout: The map: `.` or `F` is free, `S` a start, `#` a wall, `G` a goal and `H` a hole.
-            Goals and holes absorb. Without an `S`, the start is uniform.
+            Goals and holes are terminal. Without an `S`, the start is uniform.
         discount: In [0, 1).
         slip: The chance of moving sideways, half to each side. A move into a wall stays put.
         goal_reward: Paid on entering a goal.
@@ -55,17 +55,18 @@ def grid(
     rows, columns = np.nonzero(cells != "#")
     if not len(rows):
         raise ValueError("layout has only walls")
+    checks.sparse_fits(12 * len(rows))
     kind, here = cells[rows, columns], np.arange(len(rows))
     number = np.full(cells.shape, -1)
     number[rows, columns] = here
     targets = np.stack([number[rows + i, columns + j] for i, j in MOVES.values()], axis=1)
-    ended = ((kind == "G") | (kind == "H"))[:, None]
-    targets = np.where((targets < 0) | ended, here[:, None], targets)
+    targets = np.where(targets < 0, here[:, None], targets)
     successors = targets[:, [[a, (a - 1) % 4, (a + 1) % 4] for a in range(4)]]
     probabilities = np.broadcast_to([1 - slip, slip / 2, slip / 2], successors.shape)
     on_entry = step_reward + np.select([kind == "G", kind == "H"], [goal_reward, hole_reward])
-    rewards = np.where(ended[..., None], 0, on_entry[successors])
-    starts = kind == "S"
+    starts, ends = kind == "S", (kind == "G") | (kind == "H")
     initial = starts / starts.sum() if starts.any() else None
-    mdp = MDP.from_successors(successors, probabilities, rewards, discount, initial)
+    mdp = MDP.from_successors(
+        successors, probabilities, on_entry[successors], discount, initial, terminal=ends
+    )
     return mdp.with_names(actions=list(MOVES))

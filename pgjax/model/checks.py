@@ -100,21 +100,24 @@ def shaped(name: str, values: Any, shape: tuple[int, ...], axes: str) -> Any:
     return values
 
 
-def row_sums(totals: Any, least: Any, where: Callable[..., str]) -> Any:
-    """Check the sums and the smallest entries of distributions, and return the sums."""
+def row_sums(totals: Any, least: Any, where: Callable[..., str], if_empty: str = "") -> Any:
+    """Check the sums and least entries of distributions; `if_empty` is the remedy for a 0 sum."""
     signed = require(
         totals, least >= 0, lambda *i: f"{where(*i)}: {least[i]:g} is not a probability"
     )
     return require(
         signed,
         abs(totals - 1) <= SUM_TOLERANCE,
-        lambda *i: f"{where(*i)}: probabilities sum to {totals[i]:.9g}, not 1",
+        lambda *i: (
+            f"{where(*i)}: probabilities sum to {totals[i]:.9g}, not 1"
+            + ("" if totals[i] else if_empty)
+        ),
     )
 
 
-def distributions(values: Any, where: Callable[..., str]) -> Any:
+def distributions(values: Any, where: Callable[..., str], if_empty: str = "") -> Any:
     """Check that the last axis holds distributions, and renormalise them."""
-    return values / row_sums(values.sum(-1), values.min(-1), where)[..., None]
+    return values / row_sums(values.sum(-1), values.min(-1), where, if_empty)[..., None]
 
 
 def state_distribution(name: str, values: Any, states: int) -> Any:
@@ -137,6 +140,11 @@ def fits_in_memory(what: str, size: float, way_out: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
             f"{total / 1e9:,.1f} GB; {way_out}"
         )
+
+
+def sparse_fits(transitions: int) -> None:
+    """Refuse to build more transitions than fit, with the copies that validating them makes."""
+    fits_in_memory(f"{transitions:,} transitions", 64 * transitions, "ask for fewer states")
 
 
 def dense_fits(states: int, actions: int) -> None:

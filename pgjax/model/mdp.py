@@ -1,31 +1,19 @@
 """The finite discounted MDP."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pgjax.model import checks, sparse
+from pgjax.model import checks, rows, sparse
 from pgjax.model.arrays import float_type, is_traced, namespace, on_device
 from pgjax.model.dense import Dense
+from pgjax.model.names import Names, check_labels
 from pgjax.model.node import Node, static
 from pgjax.model.transitions import Transitions
-
-
-class Names(NamedTuple):
-    """What states and actions are called; None stands for 0, 1, 2 and so on."""
-
-    states: tuple[str | int, ...] | None = None
-    actions: tuple[str | int, ...] | None = None
-
-    def describe(self, state: int, action: int | None = None) -> str:
-        """Name a state, or a state and an action, in a message."""
-        text = f"state {self.states[state]!r}" if self.states else f"state {state}"
-        if action is None:
-            return text
-        return f"{text}, action {repr(self.actions[action]) if self.actions else action}"
 
 
 class MDP(Node):
@@ -38,6 +26,8 @@ class MDP(Node):
             marks an action as unavailable in that state; its transition row is ignored.
         discount: In [0, 1).
         initial: The start distribution mu; uniform by default.
+        terminal: The states that end the episode, as (S,) booleans or a list of state numbers.
+            They absorb and pay nothing, whatever their rows hold.
 
     Examples:
         >>> pg.MDP([[[0.5, 0.5]], [[0.5, 0.5]]], [[0], [1]], 0.9)
@@ -52,7 +42,15 @@ class MDP(Node):
     terminal_marks: Array | None  # None if no state is terminal, so that nothing is masked
     names: Names = static()
 
-    def __init__(self, transitions: Any, rewards: Any, discount: Any, initial: Any = None) -> None:
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: Any,
+        initial: Any = None,
+        *,
+        terminal: Any = None,
+    ) -> None:
         shape: tuple[int, ...] = getattr(transitions, "shape", ())
         if len(shape) == 3:
             checks.dense_fits(shape[2], shape[0] * shape[1] // max(shape[2], 1))
@@ -62,12 +60,20 @@ class MDP(Node):
             swapped = len(shape) == 3 and shape[1] == shape[2]
             hint = "; this looks like (A, S, S), which from_toolbox takes" if swapped else ""
             raise ValueError(f"transitions must have shape (S, A, S), got {shape}{hint}")
-        transitions, rewards = _valid_rows("transitions", transitions, rewards)
-        self._assemble(Dense(on_device(transitions)), rewards, discount, initial, Names())
+        marks = rows.check_terminal(terminal, len(transitions))
+        transitions, rewards = rows.check_rows("transitions", transitions, rewards, marks)
+        self._assemble(Dense(on_device(transitions)), rewards, discount, initial, marks)
 
     @classmethod
     def from_successors(
-        cls, successors: Any, probabilities: Any, rewards: Any, discount: Any, initial: Any = None
+        cls,
+        successors: Any,
+        probabilities: Any,
+        rewards: Any,
+        discount: Any,
+        initial: Any = None,
+        *,
+        terminal: Any = None,
     ) -> Self:
         """Build a sparse MDP from a list of B successors for each state and action.
 
@@ -77,6 +83,7 @@ class MDP(Node):
             rewards: Shaped (S, A), or (S, A, B) for a reward on each transition.
             discount: In [0, 1).
             initial: The start distribution mu; uniform by default.
+            terminal: The states that end the episode, as in `MDP`.
 
         Examples:
             >>> ring = (np.arange(1000).reshape(1000, 1, 1) + 1) % 1000
@@ -89,10 +96,12 @@ class MDP(Node):
         if successors.ndim != 3 or 0 in successors.shape:
             raise ValueError(f"successors must have shape (S, A, B), got {successors.shape}")
         probabilities = checks.shaped("probabilities", probabilities, successors.shape, "(S, A, B)")
-        probabilities, rewards = _valid_rows("probabilities", probabilities, rewards)
-        xp, states = namespace(successors, rewards), len(successors)
+        marks = rows.check_terminal(terminal, states := len(successors))
+        probabilities, rewards = rows.check_rows("probabilities", probabilities, rewards, marks)
+        xp = namespace(successors, rewards)
         successors = xp.where(xp.isneginf(rewards)[..., None], 0, successors)
-        valid = _is_index(successors, states)
+        successors = rows.where_terminal(marks, 0, successors)
+        valid = rows.is_index(successors, states)
         probabilities = checks.require(
             probabilities,
             valid,
@@ -102,7 +111,7 @@ class MDP(Node):
             ),
         )
         dynamics = sparse.from_table(xp.where(valid, successors, 0).astype("i4"), probabilities)
-        return cls._of({})._assemble(dynamics, rewards, discount, initial, Names())
+        return cls._of({})._assemble(dynamics, rewards, discount, initial, marks)
 
     @classmethod
     def from_entries(
@@ -115,6 +124,8 @@ class MDP(Node):
         discount: Any,
         initial: Any = None,
         names: Names = Names(),  # noqa: B008
+        *,
+        terminal: Any = None,
     ) -> Self:
         """Build a sparse MDP from a concrete list of transitions, whose rows may be very uneven.
 
@@ -127,42 +138,49 @@ class MDP(Node):
             discount: In [0, 1).
             initial: The start distribution mu; uniform by default.
             names: What results and messages call the states and actions.
+            terminal: The states that end the episode, as in `MDP`. They need no transitions.
         """
         rewards = checks.numbers("rewards", rewards)
         if rewards.ndim != 2 or 0 in rewards.shape:
             raise ValueError(f"rewards must have shape (S, A), got {rewards.shape}")
         (count, width), length = rewards.shape, (np.size(states),)
         probabilities = checks.shaped("probabilities", probabilities, length, "(entries,)")
-        rows = _indices("states", states, length, count) * width
-        rows += _indices("actions", actions, length, width)
-        successors = _indices("successors", successors, length, count)
-        unavailable = np.isneginf(rewards).ravel()
-        if not (used := (probabilities != 0) & ~unavailable[rows]).all():
-            rows, successors, probabilities = rows[used], successors[used], probabilities[used]
+        marks = rows.check_terminal(terminal, count)
+        rewards = rows.where_terminal(marks, 0, rewards)
+        ignored = rows.where_terminal(marks, True, np.isneginf(rewards)).ravel()
+        pairs = rows.indices("states", states, length, count) * width
+        pairs += rows.indices("actions", actions, length, width)
+        successors = rows.indices("successors", successors, length, count, ignored[pairs])
+        if not (used := (probabilities != 0) & ~ignored[pairs]).all():
+            pairs, successors, probabilities = pairs[used], successors[used], probabilities[used]
         least, bad = np.zeros(rewards.size), ~(probabilities >= 0)
-        least[rows[bad]] = probabilities[bad]
+        least[pairs[bad]] = probabilities[bad]
         totals = checks.row_sums(
-            np.bincount(rows, probabilities, rewards.size) + unavailable,
+            np.bincount(pairs, probabilities, rewards.size) + ignored,
             least,
-            lambda row: f"transitions at {names.describe(*divmod(row, width))}",
+            lambda pair: f"transitions at {names.describe(*divmod(pair, width))}",
+            rows.EMPTY_ROW,
         )
-        rewards = _valid_rewards(rewards, names)
-        shares = totals[rows]
+        rewards = rows.check_rewards(rewards, names)
+        shares = totals[pairs].astype(float, copy=False)
         np.divide(probabilities, shares, out=shares)
-        dynamics = sparse.from_entries(rows, successors, shares, count, width)
-        return cls._of({})._assemble(dynamics, rewards, discount, initial, names)
+        if not len(pairs):  # Every state is terminal, and a table needs one entry.
+            pairs, successors, shares = np.zeros(1, int), np.zeros(1, int), np.ones(1)
+        dynamics = sparse.from_entries(pairs, successors, shares, count, width)
+        mdp = cls._of({})._assemble(dynamics, rewards, discount, initial, marks)
+        return mdp.replace(names=names)
 
     @classmethod
     def unchecked(cls, dynamics: Transitions, rewards: Array) -> Self:
         """Wrap transitions and rewards that are valid by construction, at discount 0."""
-        return cls._of({})._assemble(dynamics, rewards, 0.0, None, Names())
+        return cls._of({})._assemble(dynamics, rewards, 0.0, None, None)
 
     def _assemble(
-        self, dynamics: Transitions, rewards: Any, discount: Any, initial: Any, names: Names
+        self, dynamics: Transitions, rewards: Any, discount: Any, initial: Any, marks: Any
     ) -> Self:
         initial = checks.state_distribution("initial", initial, len(rewards))
-        self._set(dynamics=dynamics, rewards=on_device(rewards), initial=on_device(initial))
-        self._set(terminal_marks=None, names=names, **discount_fields(discount))
+        self._set(**_terminal_fields(dynamics, rewards, marks), **discount_fields(discount))
+        self._set(initial=on_device(initial), names=Names())
         return self
 
     @property
@@ -203,21 +221,70 @@ class MDP(Node):
 
     def with_discount(self, discount: Any) -> Self:
         """Return the same MDP with another discount."""
-        return self.replace(**discount_fields(discount))
+        return super().replace(**discount_fields(discount))
 
     def with_initial(self, initial: Any) -> Self:
         """Return the same MDP with another start distribution; None means uniform."""
         initial = checks.state_distribution("initial", initial, self.states)
-        return self.replace(initial=on_device(initial))
+        return super().replace(initial=on_device(initial))
+
+    def with_terminal(self, terminal: Any) -> Self:
+        """Return the same MDP with these states terminal too, given as in `MDP`.
+
+        Examples:
+            >>> pg.mdps.forest().with_terminal([2]).terminal.tolist()
+            [False, False, True]
+        """
+        if (marks := rows.check_terminal(terminal, self.states)) is None:
+            return self
+        marks = rows.where_terminal(self.terminal_marks, True, marks)
+        return super().replace(**_terminal_fields(self.dynamics, self.rewards, marks))
 
     def with_names(
         self, states: Sequence[Any] | None = None, actions: Sequence[Any] | None = None
     ) -> Self:
         """Return the same MDP with names, which results and saved files then show."""
-        return self.replace(
-            names=Names(
-                _names("state", states, self.states), _names("action", actions, self.actions)
+        labels = check_labels("state", states, self.states)
+        return self.replace(names=Names(labels, check_labels("action", actions, self.actions)))
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed. Concrete values for one MDP are validated."""
+        if unknown := changes.keys() - {field.name for field in dataclasses.fields(self)}:
+            raise ValueError(
+                f"replace cannot change {min(unknown)}; use with_terminal or a new MDP"
             )
+        if "dynamics" in changes or self.rewards.ndim != 2:
+            return super().replace(**changes)
+        concrete = {name: value for name, value in changes.items() if not is_traced(value)}
+        if "discount" in concrete:
+            rounding = {name: changes[name] for name in changes.keys() & {"discount_rounding"}}
+            changes |= discount_fields(concrete["discount"]) | rounding
+        if "initial" in concrete:
+            changes["initial"] = self.with_initial(concrete["initial"]).initial
+        if "rewards" in concrete:
+            changes["rewards"] = on_device(self._check_rewards(concrete["rewards"]))
+        if concrete.get("terminal_marks") is not None:
+            return (
+                super()
+                .replace(**changes | {"terminal_marks": None})
+                .with_terminal(concrete["terminal_marks"])
+            )
+        return super().replace(**changes)
+
+    def _check_rewards(self, rewards: Any) -> Any:
+        rewards = checks.shaped("rewards", rewards, self.rewards.shape, "(S, A)")
+        rewards = rows.check_rewards(rewards, self.names)
+        old = namespace(self.rewards).asarray(self.rewards)
+        return checks.require(
+            rewards,
+            (rewards == -np.inf)
+            | (
+                (old != -np.inf) & (rows.where_terminal(self.terminal_marks, 0, rewards) == rewards)
+            ),
+            lambda s, a: (
+                f"rewards at {self.names.describe(s, a)}: must stay {old[s, a]:g}, as the state is "
+                "terminal or the action unavailable"
+            ),
         )
 
     def __repr__(self) -> str:
@@ -247,65 +314,8 @@ def check_mdp(mdp: Any) -> MDP:
     return mdp
 
 
-def _valid_rows(name: str, probabilities: Any, rewards: Any) -> tuple[Any, Any]:
-    """Check and normalise (S, A, B) probabilities; return them with expected rewards."""
-    rewards, shape = checks.numbers("rewards", rewards), probabilities.shape
-    if rewards.shape not in (shape[:2], shape):
-        raise ValueError(f"rewards must have shape {shape[:2]} or {shape}, got {rewards.shape}")
-    xp = namespace(probabilities, rewards)
-    unavailable = xp.isneginf(rewards.reshape(*shape[:2], -1)).all(-1, keepdims=True)
-    if is_traced(unavailable) or unavailable.any():
-        probabilities = namespace(probabilities, unavailable).where(
-            unavailable, (np.arange(shape[2]) == 0)[None, None].astype(float_type()), probabilities
-        )
-    probabilities = checks.distributions(
-        probabilities, lambda s, a: f"{name} at state {s}, action {a}"
-    )
-    if rewards.ndim == 3:
-        impossible = (probabilities == 0) & xp.isinf(rewards)
-        rewards = (probabilities * xp.where(impossible, 0, rewards)).sum(-1)
-    return probabilities, _valid_rewards(rewards, Names())
-
-
-def _valid_rewards(rewards: Any, names: Names) -> Any:
-    largest = np.finfo(float_type()).max
-    checked = checks.require(
-        rewards,
-        (abs(rewards) <= largest) | (rewards == -np.inf),
-        lambda s, a: (
-            f"rewards at {names.describe(s, a)}: {rewards[s, a]:g} is neither a finite "
-            f"{float_type()} nor -inf"
-        ),
-    )
-    return checks.require(
-        checked,
-        (rewards != -np.inf).any(-1, keepdims=True),
-        lambda s, _: f"rewards at {names.describe(s)}: no action is available, as all are -inf",
-    )
-
-
-def _is_index(values: Any, bound: int) -> Any:
-    valid = (values >= 0) & (values < bound)
-    return valid & (values % 1 == 0) if values.dtype.kind == "f" else valid
-
-
-def _indices(name: str, values: Any, length: tuple[int], bound: int) -> np.ndarray:
-    values = np.asarray(values)
-    if values.dtype.kind not in "iu" or values.shape != length:
-        values = checks.shaped(name, values, length, "(entries,)")
-    checks.require(
-        values,
-        _is_index(values, bound),
-        lambda i: f"{name} at entry {i}: {values[i]} is not an index from 0 to {bound - 1}",
-    )
-    return values.astype(np.int64, copy=False)
-
-
-def _names(kind: str, names: Sequence[Any] | None, count: int) -> tuple[str | int, ...] | None:
-    if names is None:
-        return None
-    whole = all(isinstance(name, int | np.integer) for name in names)
-    labels = tuple(map(int, names)) if whole else tuple(map(str, names))
-    if len(labels) != count or len(set(labels)) != count:
-        raise ValueError(f"expected {count} distinct {kind} names, got {len(set(labels))}")
-    return labels
+def _terminal_fields(dynamics: Transitions, rewards: Any, marks: Any) -> dict[str, Any]:
+    if marks is not None:
+        dynamics, marks = rows.absorbing(dynamics, marks), on_device(marks, bool)
+    rewards = on_device(rows.where_terminal(marks, 0, rewards))
+    return {"dynamics": dynamics, "rewards": rewards, "terminal_marks": marks}

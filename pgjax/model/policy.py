@@ -1,15 +1,18 @@
 """Policies: the softmax, the simplex projection, divergences and validation."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pgjax.model import checks
 from pgjax.model.arrays import draw_uniform, float_type, namespace, on_device
 from pgjax.model.mdp import MDP
+from pgjax.model.rows import where_terminal
 
 
 class Policy(NamedTuple):
@@ -67,11 +70,16 @@ def random_policy(key: Array, mdp: MDP) -> Array:
 
 
 def check_policy(mdp: MDP, policy: Any, name: str = "policy") -> Policy:
-    """Validate an (S, A) array of probabilities. A valid `Policy` passes as it is."""
+    """Validate an (S, A) array of probabilities, or a `Policy`, which keeps its digits.
+
+    A row in a terminal state becomes (1, 0, ...), whatever it held.
+    """
+    marks, first = mdp.terminal_marks, np.arange(mdp.actions) == 0
     if isinstance(policy, Policy):
         check_policy(mdp, policy.probabilities, name)
-        return policy
-    given = checks.shaped(name, policy, mdp.rewards.shape, "(S, A)")
+        log = np.where(first, 0, -math.inf)
+        return Policy(*map(partial(where_terminal, marks), (first, log, log), policy))
+    given = where_terminal(marks, first, checks.shaped(name, policy, mdp.rewards.shape, "(S, A)"))
     xp = namespace(given)
     # Derivatives see the probabilities as free parameters, as in the direct parameterisation.
     fixed = lax.stop_gradient(given) if xp is jnp else given

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -100,8 +101,10 @@ def sweep(
 
 def check_seeds(seeds: int | Iterable[int]) -> np.ndarray:
     """Return the seeds that a count or a list stands for."""
+    count = length_hint(seeds) if np.iterable(seeds) else checks.count("seeds", seeds)
+    checks.fits_in_memory(f"{count:,} seeds", 100 * count, "use fewer, or several sweeps")
     if not np.iterable(seeds):
-        return np.arange(checks.count("seeds", seeds), dtype=np.uint32)
+        return np.arange(checks.seed("seeds", count), dtype=np.uint32)
     listed = [checks.seed("each of seeds", seed) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"seeds must be distinct, and at least one; got {listed}")

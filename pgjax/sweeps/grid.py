@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import itertools
+import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,6 +15,7 @@ import numpy as np
 
 from pgjax.driver import check_method
 from pgjax.methods.base import Method
+from pgjax.model import checks
 from pgjax.model.arrays import float_type
 from pgjax.model.node import Node, static
 
@@ -57,12 +60,13 @@ class Grid:
     def __init__(self, method: MethodSource, axes: Mapping[str, Any] | None) -> None:
         if not isinstance(axes, Mapping | None):
             raise ValueError(f"grid must be a dictionary from names to values, got {axes!r}")
-        factory, read = _factory(method, list(axes or {})), {}
-        for name, values in (axes or {}).items():
-            read[name] = _axis(name, values)
+        factory = _factory(method, list(axes := axes or {}))
+        _fits([operator.length_hint(x, 1) if np.iterable(x) else 1 for x in axes.values()])
+        read = {name: _axis(name, values) for name, values in axes.items()}
         self.labels = {name: labels for name, (labels, _) in read.items()}
         self._values = {name: values for name, (_, values) in read.items()}
         self.shape = tuple(map(len, self.labels.values()))
+        _fits(self.shape)
         points = [self.point(index) for index in itertools.product(*map(range, self.shape))]
         self.methods = [check_method(factory(**point)) for point in points]
         self._group(self.methods)
@@ -96,6 +100,15 @@ class Grid:
             self._groups.append((nodes[points[0]], varying))
         groups = self._group_of.reshape(self.shape)
         self.separate = tuple(bool(np.diff(groups, axis=i).any()) for i in range(groups.ndim))
+
+
+def _fits(shape: Sequence[int]) -> None:
+    """Refuse a grid whose methods, at about a kilobyte each, would not fit in memory."""
+    checks.fits_in_memory(
+        f"a grid of {' x '.join(f'{n:,}' for n in shape)} points",
+        1000 * math.prod(shape),
+        "use fewer values, or split it into several sweeps",
+    )
 
 
 def _factory(method: MethodSource, names: list[str]) -> Callable[..., Method]:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from pgjax.mdps.ensembles import Ensemble
+from pgjax.model.arrays import on_device
 from pgjax.model.mdp import MDP, Names, check_mdp
 from pgjax.model.node import Node
 
@@ -41,9 +42,12 @@ class Collection:
         else:
             listed = mdps if isinstance(mdps, Iterable) and not isinstance(mdps, str) else [mdps]
             self.source = list(map(check_mdp, listed))
-            self._leaves = list(map(jax.tree.leaves, self.source))
+            self._alike = self.source
+            if any(mdp.terminal_marks is not None for mdp in self.source):
+                self._alike = list(map(_with_marks, self.source))
+            self._leaves = list(map(jax.tree.leaves, self._alike))
             shapes = [tuple(x.shape for x in leaves) for leaves in self._leaves]
-            self.samples = list(dict(zip(shapes[::-1], self.source[::-1], strict=True)).values())
+            self.samples = list(dict(zip(shapes[::-1], self._alike[::-1], strict=True)).values())
         if not self.samples:
             raise ValueError("mdps is empty")
         self.separate = len(self.samples) > 1
@@ -56,7 +60,7 @@ class Collection:
         stacked = len(indices) > 1
         if isinstance(self.source, Ensemble):
             return Models(self.source, np.uint32(indices if stacked else indices[0]), stacked)
-        items = self.source[indices[0]].replace(names=Names())
+        items = self._alike[indices[0]].replace(names=Names())
         if stacked:
             columns = zip(*(self._leaves[i] for i in indices), strict=True)
             items = jax.tree.unflatten(jax.tree.structure(items), map(np.stack, columns))
@@ -66,3 +70,10 @@ class Collection:
         """Return the names of the states and actions, if all MDPs agree on them."""
         mdps = self.samples if isinstance(self.source, Ensemble) else self.source
         return mdps[0].names if all(mdp.names == mdps[0].names for mdp in mdps) else Names()
+
+
+def _with_marks(mdp: MDP) -> MDP:
+    """Mark no state as terminal where marks are missing, so that all MDPs can share a batch."""
+    if mdp.terminal_marks is not None:
+        return mdp
+    return Node.replace(mdp, terminal_marks=on_device(np.zeros(mdp.states), bool))
