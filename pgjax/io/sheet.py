@@ -39,7 +39,7 @@ class Sheet:
 
     Attributes:
         cells: The rows that are not empty, as numbers or as text without surrounding spaces.
-            The index counts the file's records from 1, and columns have their usual names.
+            Columns go by their keys in `SPELLINGS`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -102,8 +102,7 @@ class Sheet:
     def _read(self, first: int, **options: Any) -> pd.DataFrame:
         cells = pd.read_csv(
             self._path, sep=self._separator, header=None, encoding=ENCODING, compression=None,
-            skiprows=first - 1, na_filter=False, skipinitialspace=True,
-            **options,
+            skiprows=first - 1, na_filter=False, skipinitialspace=True, **options,
         )  # fmt: skip
         return cells.set_axis(pd.RangeIndex(first, first + len(cells)))
 
@@ -176,7 +175,9 @@ def _find_header(path: Path) -> tuple[str, int, list[str]]:
             "files, and CSV with the columns state, action, next_state, probability and reward"
         )
     if repeated := [name for name in SPELLINGS if header.count(name) > 1]:
-        raise ValueError(f"line {line}: the header has {repeated[0]} twice; remove or rename one")
+        raise ValueError(
+            f"line {line}: the header has {repeated[0]} twice, by some name; remove one"
+        )
     return separator, line, header
 
 

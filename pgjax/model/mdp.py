@@ -250,42 +250,21 @@ class MDP(Node):
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed. Concrete values for one MDP are validated."""
         if unknown := changes.keys() - {field.name for field in dataclasses.fields(self)}:
-            raise ValueError(
-                f"replace cannot change {min(unknown)}; use with_terminal or a new MDP"
-            )
-        if "dynamics" in changes or self.rewards.ndim != 2:
+            raise ValueError(f"replace cannot change {min(unknown)}; build a new MDP")
+        if "dynamics" in changes or np.ndim(self.rewards) != 2:
             return super().replace(**changes)
         concrete = {name: value for name, value in changes.items() if not is_traced(value)}
         if "discount" in concrete:
-            rounding = {name: changes[name] for name in changes.keys() & {"discount_rounding"}}
-            changes |= discount_fields(concrete["discount"]) | rounding
+            fields = discount_fields(concrete["discount"])
+            changes = fields | changes | {"discount": fields["discount"]}
         if "initial" in concrete:
             changes["initial"] = self.with_initial(concrete["initial"]).initial
         if "rewards" in concrete:
-            changes["rewards"] = on_device(self._check_rewards(concrete["rewards"]))
-        if concrete.get("terminal_marks") is not None:
-            return (
-                super()
-                .replace(**changes | {"terminal_marks": None})
-                .with_terminal(concrete["terminal_marks"])
-            )
-        return super().replace(**changes)
-
-    def _check_rewards(self, rewards: Any) -> Any:
-        rewards = checks.shaped("rewards", rewards, self.rewards.shape, "(S, A)")
-        rewards = rows.check_rewards(rewards, self.names)
-        old = namespace(self.rewards).asarray(self.rewards)
-        return checks.require(
-            rewards,
-            (rewards == -np.inf)
-            | (
-                (old != -np.inf) & (rows.where_terminal(self.terminal_marks, 0, rewards) == rewards)
-            ),
-            lambda s, a: (
-                f"rewards at {self.names.describe(s, a)}: must stay {old[s, a]:g}, as the state is "
-                "terminal or the action unavailable"
-            ),
-        )
+            old = self.rewards, self.terminal_marks, self.names
+            changes["rewards"] = on_device(rows.check_new_rewards(concrete["rewards"], *old))
+        if (marks := concrete.get("terminal_marks")) is not None:
+            changes["terminal_marks"] = None
+        return super().replace(**changes).with_terminal(marks)
 
     def __repr__(self) -> str:
         if is_traced(self.discount) or np.shape(self.discount) != ():

@@ -101,6 +101,21 @@ def check_rewards(rewards: Any, names: Names) -> Any:
     )
 
 
+def check_new_rewards(rewards: Any, old: Any, marks: Any, names: Names) -> Any:
+    """Check rewards that replace `old`. They cannot bring back a row that was dropped."""
+    rewards = check_rewards(checks.shaped("rewards", rewards, old.shape, "(S, A)"), names)
+    old = namespace(old).asarray(old)
+    kept = (old != -np.inf) & where_terminal(marks, rewards == 0, np.ones(old.shape, bool))
+    return checks.require(
+        rewards,
+        kept | (rewards == -np.inf),
+        lambda s, a: (
+            f"rewards at {names.describe(s, a)}: must stay {old[s, a]:g}, as the state is "
+            "terminal or the action unavailable"
+        ),
+    )
+
+
 def is_index(values: Any, bound: int) -> Any:
     """Tell which values are whole numbers from 0 to `bound` - 1."""
     valid = (values >= 0) & (values < bound)
