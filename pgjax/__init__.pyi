@@ -1,6 +1,8 @@
+from . import backend as backend
 from . import critics as critics
 from . import features as features
 from . import figures as figures
+from . import linear as linear
 from . import loglinear as loglinear
 from . import mdps as mdps
 from . import metrics as metrics
@@ -28,6 +30,7 @@ from .methods.ascent import GradientAscent as GradientAscent
 from .methods.base import Method as Method
 from .methods.geometry import KL as KL
 from .methods.geometry import Euclidean as Euclidean
+from .methods.geometry import Geometry as Geometry
 from .methods.mirror import MirrorDescent as MirrorDescent
 from .methods.natural import NaturalPG as NaturalPG
 from .methods.policy_iteration import PolicyIteration as PolicyIteration

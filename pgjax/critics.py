@@ -1,6 +1,7 @@
 """Critics: what a method uses in place of the exact advantage. Recorded metrics stay exact."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import jax
@@ -15,12 +16,12 @@ from pgjax.model.dense import picker
 from pgjax.model.node import Node, static
 
 
-class Critic(Node):
+class Critic(Node, ABC):
     """An estimate of Q. Subclasses define `error`."""
 
+    @abstractmethod
     def error(self, at: Iterate) -> Array:
         """Return the estimate minus the true Q^pi, shaped (S, A)."""
-        raise NotImplementedError
 
     def q(self, at: Iterate) -> Array:
         """Return the estimate of Q^pi."""

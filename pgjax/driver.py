@@ -2,26 +2,30 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from pgjax import metrics
-from pgjax.backend import xla
+from pgjax.backend import programs, tuning
+from pgjax.backend.jaxprs import depends_on, is_transformed
 from pgjax.evaluation.api import check_rho
-from pgjax.evaluation.iterate import Iterate, OptimumNeeded
+from pgjax.evaluation.iterate import Iterate
 from pgjax.evaluation.optimum import Solution, optimum_of
-from pgjax.linear.automatic import room_for_factors
-from pgjax.methods.base import Method
+from pgjax.evaluation.problem import Problem
+from pgjax.linear import Solver
+from pgjax.linear.automatic import check_solver, first_sound
+from pgjax.methods import protocol
+from pgjax.methods.base import Method, check_method
 from pgjax.model import checks
 from pgjax.model.arrays import as_key, is_traced
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.node import Node, static
-from pgjax.model.policy import Policy, check_policy, random_policy, uniform_policy
+from pgjax.model.policy import Policy, check_policy, random_policy, uniform_policy, with_terminal_rows
+from pgjax.model.status import Status, flagged, monitored, summary
 
 MOST_STEPS = 2**31 - 2
 
@@ -48,6 +52,8 @@ class Result(Node):
     key: Array
     method_name: str
 
+    __repr__ = summary("method_name", "k", "history")
+
 
 class Plan(Node):
     """The validated options of a run: everything but the MDP, the method and the key."""
@@ -55,12 +61,13 @@ class Plan(Node):
     init: str | Policy | Result
     rho: Array | None
     save_at: Array | None
+    solver: Solver[Any]
     steps: int = static()
     record: tuple[tuple[str, metrics.Metric], ...] = static()
 
     @classmethod
     def of(
-        cls, mdp: MDP, steps: int, init: Any, rho: Any, record: metrics.Record, save_at: Any
+        cls, mdp: MDP, steps: int, init: Any, rho: Any, record: metrics.Record, save_at: Any, solver: Any = None
     ) -> "Plan":
         """Validate the options of `run`."""
         if (steps := checks.count("steps", steps, least=0)) > MOST_STEPS:
@@ -73,9 +80,8 @@ class Plan(Node):
             init = init.replace(history={}, steps=None)
         else:
             init = check_policy(mdp, init, "init")
-        return cls(
-            init, check_rho(mdp, rho), _check_save_at(save_at, steps), steps, metrics.named(record)
-        )
+        rho, save_at = check_rho(mdp, rho), _check_save_at(save_at, steps)
+        return cls(init, rho, save_at, check_solver(solver), steps, metrics.named(record))
 
     @property
     def saved(self) -> int:
@@ -93,6 +99,7 @@ def run(
     init: Any = "uniform",
     rho: Any = None,
     key: Any = 0,
+    solver: Any = None,
 ) -> Result:
     """Run a method on an MDP. It works under `jit`, `vmap` and `grad`.
 
@@ -108,6 +115,7 @@ def run(
         rho: The distribution of states under which errors are measured; mu by default.
         key: A JAX key or an integer seed, for a random start and for methods that draw numbers.
             A resumed run keeps its own.
+        solver: One of `linear`'s solvers, in place of the automatic choice.
 
     Examples:
         >>> mdp = pg.mdps.forest()
@@ -116,7 +124,8 @@ def run(
         ([0, 10, 100], True)
     """
     plan = Plan.of(check_mdp(mdp), steps, init, rho, record, save_at)
-    return execute(mdp, check_method(method), plan, checks.key(key))
+    method, key = check_method(method), checks.key(key)
+    return first_sound(lambda s: _launch(mdp, method, plan.replace(solver=s), key), mdp, solver)
 
 
 def log_spaced(steps: int, count: int = 100) -> np.ndarray:
@@ -132,22 +141,122 @@ def log_spaced(steps: int, count: int = 100) -> np.ndarray:
     return np.r_[0, np.maximum(spaced, np.arange(1, count))]
 
 
-def check_method(method: Any) -> Method:
-    """Refuse anything but an instance of `Method`."""
-    if not isinstance(method, Method):
-        raise ValueError(f"method must be a pgjax.Method, such as NaturalPG(1.0); got {method!r}")
-    return method
-
-
-@xla.jit
 def execute(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
-    """Do the work of `run` on valid arguments."""
-    start = _start(mdp, method, plan.init, key)
-    try:
-        return _loop(mdp, method, plan, start, None)
-    except OptimumNeeded:
-        pass
-    return _loop(mdp, method, plan, start, optimum_of(mdp, method.tau))
+    """Do the work of `run` on valid arguments, as one program."""
+    loop, carry = _begin(mdp, method, plan, key)
+    return loop.result(*loop.advance(carry, steps=plan.steps + 1))
+
+
+def _launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
+    """Compile and execute a run. A long one goes in stretches, between which Ctrl-C can end it."""
+    work = (plan.steps + 1) * tuning.step_work(mdp.dynamics.size, mdp.rewards.size)
+    if work < tuning.UNINTERRUPTED_WORK or is_transformed():
+        return _execute(mdp, method, plan, key)
+    count = min(math.ceil(work / tuning.STRETCH_WORK), plan.steps + 1)
+    length = math.ceil((plan.steps + 1) / count)
+    (loop, carry), parts = programs.jit(_begin)(mdp, method, plan, key), []
+    advance = programs.prepare(_Loop.advance, programs.for_loops, loop, carry, steps=length)
+    for _ in range(0, plan.steps + 1, length):
+        carry, rows = jax.block_until_ready(advance(loop, carry))
+        parts.append(rows)
+    rows = jax.tree.map(lambda *x: np.concatenate(x)[: plan.steps + 1], *parts)
+    return programs.jit(_Loop.result)(loop, carry, rows)
+
+
+_execute = programs.jit(execute, programs.for_loops)
+
+
+class _Carry(NamedTuple):
+    state: Any
+    k: Array
+    status: Array
+    slot: Array  # the next row of the table
+    table: dict[str, Any] | None  # the history, if only some steps are saved
+
+
+class _Loop(Node):
+    """What stays the same throughout a run."""
+
+    mdp: MDP
+    method: Method
+    plan: Plan
+    start: Result
+    optimum: Solution | None
+
+    def visit(self, problem: Problem, state: Any, k: Array) -> Iterate:
+        mdp, method, start = self.mdp, self.method, self.start
+        return Iterate(
+            mdp, partial(protocol.policy, method, state, mdp), method.tau, rho=self.plan.rho,
+            k=start.k + k, key=start.key, method=method, state=state, problem=problem,
+        )  # fmt: skip
+
+    def observe(self, at: Iterate) -> dict[str, Any]:
+        row = {name: jax.tree.map(jnp.asarray, metric(at)) for name, metric in self.plan.record}
+        checks.fits_in_memory(
+            f"a history of {self.plan.saved:,} steps",
+            self.plan.saved * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(row)),
+            "record fewer steps with save_at",
+        )
+        return row
+
+    def step(self, problem: Problem, carry: _Carry) -> tuple[_Carry, Any]:
+        plan, (state, k, status, slot, table) = self.plan, carry
+        at = self.visit(problem, state, k)
+        # The last iteration only records, so that the loop holds the evaluation once.
+        after = protocol.step(self.method, state, at)
+        state = jax.tree.map(partial(jnp.where, k < plan.steps), after, state)
+        following = jnp.minimum(k, plan.steps) + 1
+        if plan.save_at is None:
+            return _Carry(state, following, status, slot, table), self.observe(at)
+        due = k == plan.save_at[jnp.minimum(slot, plan.saved - 1)]
+        row = at.when(due, self.observe, lambda: jax.tree.map(lambda x: jnp.zeros_like(x[0]), table))
+        table = jax.tree.map(partial(_write_row, slot, due), table, row)
+        return _Carry(state, following, status, slot + due.astype(k.dtype), table), None
+
+    def advance(self, carry: _Carry, steps: int) -> tuple[_Carry, Any]:
+        known = self.optimum
+        problem = Problem(self.mdp, self.method.tau, self.plan.solver, known, known is not None)
+
+        def watched(carry: _Carry, _: None) -> tuple[_Carry, Any]:
+            (carry, row), status = monitored(partial(self.step, problem, carry), carry.status)
+            return carry._replace(status=status), row
+
+        return lax.scan(watched, carry, length=steps)
+
+    def result(self, carry: _Carry, rows: Any) -> Result:
+        plan, start = self.plan, self.start
+        policy = protocol.policy(self.method, carry.state, self.mdp)
+        policy = with_terminal_rows(self.mdp, policy).probabilities
+        # A step that reads nothing exact has no solve that would notice a NaN.
+        policy, status = monitored(
+            lambda: flagged(policy, jnp.isnan(policy).any(), Status.DIVERGED), carry.status
+        )
+        saved = jnp.arange(plan.saved, dtype=jnp.int32) if plan.save_at is None else plan.save_at
+        return start.replace(
+            history=rows if plan.save_at is None else carry.table,
+            steps=start.k + saved,
+            policy=policy,
+            status=status,
+            state=carry.state,
+            k=start.k + plan.steps,
+        )
+
+
+def _begin(mdp: MDP, method: Method, plan: Plan, key: Array) -> tuple[_Loop, _Carry]:
+    start, zero = _start(mdp, method, plan.init, key), jnp.int32(0)
+    loop = _Loop(mdp, method, plan, start, None)
+
+    def first_step(optimum: Solution) -> tuple[dict[str, Any], Any]:
+        at = loop.visit(Problem(mdp, method.tau, plan.solver, optimum), start.state, zero)
+        return loop.observe(at), protocol.step(method, start.state, at)
+
+    reads_optimum, (row, _) = depends_on(first_step, Solution.shapes(mdp))
+    table = None
+    if plan.save_at is not None:
+        table = jax.tree.map(lambda x: jnp.zeros((plan.saved, *x.shape), x.dtype), row)
+    if reads_optimum:
+        loop = loop.replace(optimum=optimum_of(mdp, method.tau, plan.solver))
+    return loop, _Carry(start.state, zero, start.status, zero, table)
 
 
 def _start(mdp: MDP, method: Method, init: str | Policy | Result, key: Array) -> Result:
@@ -164,58 +273,8 @@ def _start(mdp: MDP, method: Method, init: str | Policy | Result, key: Array) ->
         init = Policy.of(
             uniform_policy(mdp) if init == "uniform" else random_policy(policy_key, mdp)
         )
-    state, zero = method.init(mdp, init, method_key), jnp.int32(0)
+    state, zero = protocol.init(method, mdp, with_terminal_rows(mdp, init), method_key), jnp.int32(0)
     return Result({}, zero, init.probabilities, jnp.int8(0), state, zero, key, name)
-
-
-def _loop(mdp: MDP, method: Method, plan: Plan, start: Result, optimum: Solution | None) -> Result:
-    def visit(state: Any, k: Array, room: Any = None) -> Iterate:
-        policy = method.policy(state, mdp)
-        chex.assert_shape(policy.probabilities, mdp.rewards.shape)
-        context = {"rho": plan.rho, "k": start.k + k, "key": start.key, "state": state}
-        return Iterate(mdp, policy, method.tau, optimum, method=method, _room=room, **context)
-
-    def observe(at: Iterate) -> dict[str, Any]:
-        row = {name: jax.tree.map(jnp.asarray, metric(at)) for name, metric in plan.record}
-        checks.fits_in_memory(
-            f"a history of {plan.saved:,} steps",
-            plan.saved * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(row)),
-            "record fewer steps with save_at",
-        )
-        return row
-
-    def advance(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Any]:
-        state, k, status, slot, table, room = carry
-        at = visit(state, k, room)
-        # The last turn only records, so that the loop holds the evaluation once.
-        step = partial(jax.tree.map, partial(jnp.where, k < plan.steps))
-        if plan.save_at is None:
-            row, state = observe(at), step(method.step(state, at), state)
-        else:
-            row, state = None, step(method.step(state, at), state)
-            due = k == plan.save_at[jnp.minimum(slot, plan.saved - 1)]
-            fresh = at.when(
-                due, observe, lambda: jax.tree.map(lambda x: jnp.zeros_like(x[0]), table)
-            )
-            table = jax.tree.map(partial(_write_row, slot, due), table, fresh)
-            slot += due.astype(jnp.int32)
-        return (state, k + 1, jnp.maximum(status, at.status), slot, table, at._room_left(room)), row
-
-    zero, table = jnp.int32(0), None
-    if plan.save_at is not None:
-        row = jax.eval_shape(lambda: observe(visit(start.state, zero)))
-        table = jax.tree.map(lambda x: jnp.zeros((plan.saved, *x.shape), x.dtype), row)
-    carry = start.state, zero, start.status, zero, table, room_for_factors(mdp)
-    (state, _, status, _, table, _), rows = lax.scan(advance, carry, length=plan.steps + 1)
-    saved = jnp.arange(plan.saved, dtype=jnp.int32) if plan.save_at is None else plan.save_at
-    return start.replace(
-        history=rows if plan.save_at is None else table,
-        steps=start.k + saved,
-        policy=method.policy(state, mdp).probabilities,
-        status=status,
-        state=state,
-        k=start.k + plan.steps,
-    )
 
 
 def _write_row(slot: Array, due: Array, column: Array, row: Array) -> Array:

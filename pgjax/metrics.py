@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax.evaluation.iterate import Iterate
+from pgjax.methods import protocol
 from pgjax.model.arrays import einsum
 from pgjax.model.policy import kl as divergence
 
@@ -49,6 +50,11 @@ def gradient_norm(at: Iterate) -> Array:
 
 def step_size(at: Iterate) -> Array:
     """eta_k, the size of the step that leaves iterate k."""
+    if not protocol.knows_its_step_size(at):
+        raise ValueError(
+            f"record: {type(at.method).__name__} may not step by its step_size; define "
+            "eta(self, at) to return the step that it takes"
+        )
     return at.method.eta(at)
 
 

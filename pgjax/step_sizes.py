@@ -4,13 +4,14 @@ Wherever a method takes a step size, it takes a number, an optax schedule or a `
 h = 1 - gamma, n is the number of actions, and mu~ is the smallest entry of mu.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pgjax.backend import programs
 from pgjax.evaluation.api import evaluate
 from pgjax.evaluation.iterate import Iterate
 from pgjax.evaluation.optimum import optimum_of, solve
@@ -21,12 +22,12 @@ from pgjax.model.node import Node
 from pgjax.model.special import log_omega
 
 
-class Rule(Node):
+class Rule(Node, ABC):
     """A step size that depends on the current iterate. Subclasses define `__call__`."""
 
+    @abstractmethod
     def __call__(self, at: Iterate) -> Scalar:
         """Return the size of the step that leaves `at`."""
-        raise NotImplementedError
 
 
 StepSize = Scalar | Rule | Callable[[Any], Any]
@@ -144,7 +145,7 @@ class Normalised(_WithConstant):
         return jnp.where(at.unsettled.any(), ratio(self.c, at.gradient_norm), 0)
 
 
-@jax.jit
+@programs.jit
 def distribution_mismatch(mdp: MDP) -> Array:
     """Return C_inf = max over policies of ||d_mu^pi / mu||_inf, by one optimal solve a state."""
 
@@ -194,7 +195,7 @@ def local_threshold(mdp: MDP, temperature: Scalar) -> Array:
     return 2 * mdp.complement / (temperature * curvature.max())
 
 
-@jax.jit
+@programs.jit
 def _top_eigenvalue(p: Array) -> Array:
     """Bisect for the root of sum_a p / (p - lambda) between the two largest probabilities."""
     ordered = jnp.sort(jnp.pad(p, ((0, 0), (1, 0))), axis=-1)

@@ -50,7 +50,7 @@ def direct(mdp, policy, discount):
 
 def both_forms(states):
     mdp = uneven(states)
-    assert isinstance(mdp.dynamics, Sparse) and mdp.dynamics.spill_rows.size
+    assert isinstance(mdp.dynamics, Sparse) and mdp.dynamics.coo_rows.size
     return mdp, mdp.replace(dynamics=Dense(mdp.transitions))
 
 

@@ -52,7 +52,7 @@ def test_marks_add_up_in_a_sparse_model_with_long_rows():
     mdp = pg.MDP.from_entries(
         *dense.nonzero(), dense[dense > 0], np.ones((101, 2)), 0.5, terminal=[7]
     )
-    assert isinstance(mdp.dynamics, Sparse) and mdp.dynamics.spill_rows.size
+    assert isinstance(mdp.dynamics, Sparse) and mdp.dynamics.coo_rows.size
     dense[[3, 7]] = np.eye(101)[[3, 7], None]
     for marked in mdp.with_terminal([3]), jax.jit(pg.MDP.with_terminal)(mdp, np.arange(101) == 3):
         assert_allclose(marked.transitions, dense, rtol=1e-14)

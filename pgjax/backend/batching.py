@@ -9,51 +9,40 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from pgjax.backend.lanes import across_lanes
-
-# Up to this many states, runs are batched across lanes; above it, matrix products are faster.
-LANE_STATES = 64
-
-
-@custom_vmap
-def anywhere(condition: Array) -> Array:
-    """Tell whether the condition holds in any run of the enclosing `vmap`s.
-
-    The answer is not batched, so a `cond` on it runs one branch and not both.
-    """
-    return condition
+from pgjax.backend.switch import FastPath, enabled
+from pgjax.backend.tuning import LANE_STATES
 
 
-@anywhere.def_vmap
-def _anywhere_batched(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
-    return anywhere(condition.any()), False
-
-
-@custom_vmap
-def batch_first(x: Array) -> Array:
-    """Under `vmap`, move the batch to the front now, and not again in every turn of a loop."""
-    return x
-
-
-batch_first.def_vmap(lambda size, batched, x: (batch_first(x), True))
-
-
-def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `vmap` run a function across lanes. It must not be differentiated."""
+def lanewise(function: Callable[..., Any], size: int) -> Callable[..., Any]:
+    """Make `vmap` run a function across lanes, if its matrices are small. It has no derivative."""
+    if size > LANE_STATES or not enabled(FastPath.LANES):
+        return function
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap
-    def rule(size: int, batched: Any, *arguments: Any) -> Any:
+    def rule(_: int, batched: Any, *arguments: Any) -> Any:
         results = across_lanes(function, *arguments, batched=jax.tree.leaves(batched))
         return results, jax.tree.map(lambda _: True, results)
 
     return wrapped
 
 
-def in_turn(function: Callable[..., Any], matrix: Array, *others: Any) -> Any:
-    """Call a function, which `vmap` on a CPU gives one run at a time.
+@custom_vmap
+def _batch_first(x: Array) -> Array:
+    return x
 
-    That run's matrix then stays in the cache. The function must not be differentiated.
+
+_batch_first.def_vmap(lambda size, batched, x: (_batch_first(x), True))
+
+
+def iterating(function: Callable[..., Any], matrix: Array, *others: Any) -> Any:
+    """Call a function that multiplies by one matrix many times. It has no derivative.
+
+    Under `vmap`, small matrices get their batch axis in front once, and not in every iteration.
+    A CPU takes large ones one run at a time, so that they stay in its cache.
     """
+    if len(matrix) <= LANE_STATES or not enabled(FastPath.SEQUENTIAL_SERIES):
+        return function(_batch_first(matrix) if enabled(FastPath.LANES) else matrix, *others)
     leaves, structure = jax.tree.flatten(others)
 
     def flat(matrix: Array, *leaves: Array) -> Any:

@@ -19,6 +19,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
+from pgjax.backend import jaxprs
+from pgjax.backend.primitives import anywhere_p
+
 # Reductions over at most this many entries are unrolled.
 UNROLLED = 64
 
@@ -53,11 +56,6 @@ def across_lanes(
     return jax.tree.unflatten(jax.tree.structure(shapes), [jnp.moveaxis(x, -1, 0) for x in results])
 
 
-def _is_anywhere(eqn: JaxprEqn) -> bool:
-    call = eqn.params.get("call") if eqn.primitive.name == "custom_vmap_call" else None
-    return call is not None and call.jaxpr.debug_info.func_name == "anywhere"
-
-
 def _body(eqn: JaxprEqn) -> tuple[Any, list[int]] | None:
     """If an equation only calls a jaxpr, return it and the positions of its operands."""
     positions = list(range(len(eqn.invars)))
@@ -66,8 +64,11 @@ def _body(eqn: JaxprEqn) -> tuple[Any, list[int]] | None:
             return eqn.params["jaxpr"], positions
         case "custom_jvp_call":
             return eqn.params["call_jaxpr"], positions
-        case "cond" if None in (platforms := eqn.params.get("branches_platforms") or ()):
-            return eqn.params["branches"][platforms.index(None)], positions[1:]
+        case "cond" if platforms := eqn.params.get("branches_platforms"):
+            # Both branches of `fusion.matvec` are one product, which the rules here replace.
+            branches = eqn.params["branches"]
+            if all(_is_one_product(branch.jaxpr) for branch in branches):
+                return branches[platforms.index(None)], positions[1:]
         case "custom_linear_solve":
             matvec, vecmat, solve, _ = lengths = eqn.params["const_lengths"]
             own = positions[matvec + vecmat :][:solve]
@@ -75,16 +76,8 @@ def _body(eqn: JaxprEqn) -> tuple[Any, list[int]] | None:
     return None
 
 
-def _loop_parts(eqn: JaxprEqn) -> tuple[Any, slice, slice]:
-    """Return a loop's body, the operands that it takes, and which of those it carries."""
-    if eqn.primitive.name == "while":
-        taken = slice(eqn.params["cond_nconsts"], None)
-        return eqn.params["body_jaxpr"], taken, slice(eqn.params["body_nconsts"], None)
-    # A scan slices or stacks whatever has one more axis outside than inside.
-    body = eqn.params["jaxpr"]
-    whole = sum(x.aval.ndim == y.ndim for x, y in zip(eqn.invars, body.in_avals, strict=True))  # type: ignore[attr-defined]
-    carried = sum(x.aval.ndim == y.ndim for x, y in zip(eqn.outvars, body.out_avals, strict=True))  # type: ignore[attr-defined]
-    return body, slice(None), slice(whole - carried, whole)
+def _is_one_product(jaxpr: Any) -> bool:
+    return [eqn.primitive.name for eqn in jaxpr.eqns] == ["dot_general"]
 
 
 def _spread(closed: Any, flags: Sequence[bool]) -> list[bool]:
@@ -101,15 +94,15 @@ def _spread(closed: Any, flags: Sequence[bool]) -> list[bool]:
 
 
 def _results_batched(eqn: JaxprEqn, flags: list[bool]) -> list[bool]:
-    if not any(flags) or _is_anywhere(eqn):
+    if not any(flags) or eqn.primitive is anywhere_p:
         return [False] * len(eqn.outvars)
     if called := _body(eqn):
         return _spread(called[0], [flags[i] for i in called[1]])
-    if eqn.primitive.name == "cond" and not flags[0]:
+    if eqn.primitive.name == "cond" and not flags[0] and not eqn.params.get("branches_platforms"):
         branches = (_spread(branch, flags[1:]) for branch in eqn.params["branches"])
         return list(map(any, zip(*branches, strict=True)))
     if eqn.primitive.name in ("while", "scan"):
-        body, taken, carried = _loop_parts(eqn)
+        body, taken, carried = jaxprs.loop_parts(eqn)
         inner = flags[taken]
         while True:
             results, before = _spread(body, inner), inner[carried]
@@ -136,19 +129,12 @@ class _Replay:
 
     def run(self, closed: Any, arguments: Sequence[Any], widen: Sequence[bool] = ()) -> list[Array]:
         """Evaluate a jaxpr, and give lanes to those results that `widen` marks."""
-        jaxpr = closed.jaxpr
-        known = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True)
-        )
-
-        def read(atoms: Any) -> list[Any]:
-            return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
-
+        jaxpr, known = closed.jaxpr, jaxprs.Values(closed, arguments)
         atoms = chain(jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns))
         readers = Counter(atom for atom in atoms if not isinstance(atom, Literal))
         for eqn in jaxpr.eqns:
             fused = False
-            for atom, x in zip(eqn.invars, read(eqn.invars), strict=True):
+            for atom, x in zip(eqn.invars, known.read(eqn.invars), strict=True):
                 if id(x) not in self.costly:
                     continue
                 alike = (
@@ -158,12 +144,9 @@ class _Replay:
                     fused = True
                 elif known[atom] is x:
                     known[atom] = lax.optimization_barrier(x)
-            with eqn.ctx.manager:
-                results = self._equation(eqn, read(eqn.invars))
-            known.update(
-                zip(eqn.outvars, map(self._mark, results) if fused else results, strict=True)
-            )
-        return self._widen(read(jaxpr.outvars), jaxpr.outvars, widen)
+            results = self._equation(eqn, known.read(eqn.invars))
+            known.write(eqn.outvars, map(self._mark, results) if fused else results)
+        return self._widen(known.read(jaxpr.outvars), jaxpr.outvars, widen)
 
     def _widen(self, values: Sequence[Any], atoms: Any, wanted: Sequence[bool]) -> list[Array]:
         results = list(values)
@@ -178,18 +161,14 @@ class _Replay:
         name, parameters = eqn.primitive.name, eqn.params
         shapes = [atom.aval.shape for atom in eqn.invars]  # type: ignore[attr-defined]
         flags = [jnp.ndim(x) > len(shape) for x, shape in zip(values, shapes, strict=True)]
-
-        def bind(*operands: Any) -> Sequence[Array]:
-            result = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(parameters))
-            return result if eqn.primitive.multiple_results else [result]
-
+        bind = partial(jaxprs.bind, eqn)
         if not any(flags):
             return bind(*values)
-        if _is_anywhere(eqn):
+        if eqn.primitive is anywhere_p:
             return bind(values[0].any())
         if called := _body(eqn):
             return self.run(called[0], [values[i] for i in called[1]])
-        if name == "cond" and not flags[0]:
+        if name == "cond" and not flags[0] and not parameters.get("branches_platforms"):
             widen = _results_batched(eqn, flags)
             run = [partial(self.run, branch, widen=widen) for branch in parameters["branches"]]
             return lax.switch(values[0], run, values[1:])
@@ -230,31 +209,30 @@ class _Replay:
         return None
 
     def _loop(self, eqn: JaxprEqn, values: list[Any], batched: list[bool]) -> Sequence[Array]:
-        body, taken, carried = _loop_parts(eqn)
+        body, taken, carried = jaxprs.loop_parts(eqn)
         inner = values[taken]
         count = len(inner[carried])
         start = self._widen(inner[carried], eqn.outvars, batched[:count])
 
-        def turn(carry: list[Array], sliced: Any = ()) -> tuple[list[Array], list[Array]]:
+        def advance(carry: list[Array], sliced: Any = ()) -> tuple[list[Array], list[Array]]:
             results = self.run(body, [*inner[: carried.start], *carry, *sliced], batched)
             return results[:count], results[count:]
 
         if eqn.primitive.name == "scan":
-            options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
-            end, stacked = lax.scan(turn, start, inner[carried.stop :], **options)
+            end, stacked = lax.scan(advance, start, inner[carried.stop :], **jaxprs.scan_options(eqn))
             return end + stacked
 
         def going(carry: list[Array]) -> Array:
             return self.run(eqn.params["cond_jaxpr"], [*values[: taken.start], *carry])[0]
 
-        def guarded_turn(carry: list[Array]) -> list[Array]:
-            after, on = turn(carry)[0], going(carry)
+        def guarded(carry: list[Array]) -> list[Array]:
+            after, on = advance(carry)[0], going(carry)
             if jnp.ndim(on) == 0:
                 return after
             keep = (jnp.broadcast_to(on, x.shape) for x in after)
             return list(map(lax.select, keep, after, carry))
 
-        return lax.while_loop(lambda carry: jnp.any(going(carry)), guarded_turn, start)
+        return lax.while_loop(lambda carry: jnp.any(going(carry)), guarded, start)
 
 
 def _product(

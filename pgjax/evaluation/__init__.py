@@ -1,4 +1,4 @@
-"""Linear solves, policy evaluation and the optimum."""
+"""Policy evaluation and the optimum."""
 
 from pgjax.evaluation import bellman, gradients
 

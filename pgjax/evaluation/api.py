@@ -1,19 +1,24 @@
 """Evaluation of a given policy."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pgjax.backend import programs
+from pgjax.evaluation.bellman import backup
 from pgjax.evaluation.iterate import Iterate
-from pgjax.evaluation.optimum import optimum_of
+from pgjax.evaluation.problem import Problem
+from pgjax.linear import Solver
+from pgjax.linear.automatic import first_sound
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, einsum, on_device
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.node import Node
 from pgjax.model.policy import Policy, check_policy
-from pgjax.model.status import Status
+from pgjax.model.status import Status, monitored, summary
 
 
 class Evaluation(Node):
@@ -33,8 +38,10 @@ class Evaluation(Node):
     visitation: Array
     status: Array
 
+    __repr__ = summary("v")
 
-def evaluate(mdp: MDP, policy: Any, temperature: Scalar = 0.0) -> Evaluation:
+
+def evaluate(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, solver: Any = None) -> Evaluation:
     """Evaluate a policy exactly.
 
     V^pi = (I - gamma P_pi)^-1 sum_a pi (r - tau log pi).
@@ -43,17 +50,18 @@ def evaluate(mdp: MDP, policy: Any, temperature: Scalar = 0.0) -> Evaluation:
         mdp: The MDP.
         policy: Probabilities shaped (S, A), or a `Policy`.
         temperature: The weight tau of the entropy bonus.
+        solver: One of `linear`'s solvers, in place of the automatic choice.
 
     Examples:
         >>> mdp = pg.MDP([[[0.5, 0.5]], [[0.5, 0.5]]], [[0], [1]], 0.9)
         >>> pg.evaluate(mdp, [[1], [1]]).v.round(12).tolist()
         [4.5, 5.5]
     """
-    return _evaluate(*checked(mdp, policy, temperature))
+    return first_sound(partial(_evaluate, *checked(mdp, policy, temperature)), mdp, solver)
 
 
-def objective(mdp: MDP, policy: Any, temperature: Scalar = 0.0) -> Array:
-    """Return V^pi(mu), differentiable in every argument; NaN if the solve does not converge.
+def objective(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, solver: Any = None) -> Array:
+    """Return V^pi(mu), differentiable in every argument; NaN if its status would not be OK.
 
     Examples:
         >>> mdp = pg.mdps.bandit([1, 0], 0.5)
@@ -61,11 +69,11 @@ def objective(mdp: MDP, policy: Any, temperature: Scalar = 0.0) -> Array:
         >>> jax.grad(value)(jnp.zeros((1, 2))).tolist()
         [[0.5, -0.5]]
     """
-    return _objective(*checked(mdp, policy, temperature))
+    return first_sound(partial(_objective, *checked(mdp, policy, temperature)), mdp, solver).value
 
 
-def gap(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None) -> Array:
-    """Return V*(rho) - V^pi(rho), free of cancellation; NaN if a solve does not converge.
+def gap(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None, solver: Any = None) -> Array:
+    """Return V*(rho) - V^pi(rho), free of cancellation; NaN if its status would not be OK.
 
     V* - V^pi = (I - gamma P_pi)^-1 c, with c = sum_a pi |A*|, or tau KL(pi || pi*) with entropy.
 
@@ -74,6 +82,7 @@ def gap(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None) ->
         policy: Probabilities shaped (S, A), or a `Policy`.
         temperature: The weight tau of the entropy bonus.
         rho: The distribution of states under which to measure; mu by default.
+        solver: One of `linear`'s solvers, in place of the automatic choice.
 
     Examples:
         >>> float(pg.gap(pg.mdps.bandit([1, 0], 0.5), [[1, 1e-200]]))
@@ -82,7 +91,8 @@ def gap(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None) ->
     References:
         Liu, Li and Wei, Lemmas 2.1 and 6.3.
     """
-    return _gap(*checked(mdp, policy, temperature), check_rho(mdp, rho))
+    measure = partial(_gap, *checked(mdp, policy, temperature), check_rho(mdp, rho))
+    return first_sound(measure, mdp, solver).value
 
 
 def checked(mdp: MDP, policy: Any, temperature: Scalar) -> tuple[MDP, Policy, Scalar]:
@@ -96,31 +106,38 @@ def check_rho(mdp: MDP, rho: Any) -> Array | None:
     return None if rho is None else on_device(checks.state_distribution("rho", rho, mdp.states))
 
 
-@jax.jit
-def _evaluate(mdp: MDP, policy: Policy, temperature: Scalar) -> Evaluation:
-    at = Iterate(mdp, policy, temperature)
-    advantage = jnp.where((temperature > 0) & (policy.log == -jnp.inf), jnp.inf, at.advantage)
-    missed = jnp.where(jnp.isnan(at.visitation).any(), jnp.int8(Status.NOT_CONVERGED), 0)
-    return Evaluation(
-        v=at.v,
-        q=mdp.rewards + mdp.discount * mdp.dynamics.expect(at.v),
-        advantage=jnp.where(mdp.available, advantage, -jnp.inf),
-        visitation=at.visitation,
-        status=jnp.maximum(at.status, missed),
-    )
+class _Number(NamedTuple):
+    value: Array
+    status: Array
+
+    @classmethod
+    def of(cls, function: Callable[[], Array]) -> "_Number":
+        value, status = monitored(function)
+        return cls(value * jnp.where(status == int(Status.OK), 1, jnp.nan), status)
 
 
-@jax.jit
-def _objective(mdp: MDP, policy: Policy, temperature: Scalar) -> Array:
-    at = Iterate(mdp, policy, temperature)
-    return _if_sound(at, at.value)
+@programs.jit
+def _evaluate(mdp: MDP, policy: Policy, tau: Scalar, solver: Solver[Any]) -> Evaluation:
+    def tables() -> tuple[Array, Array, Array]:
+        at = Iterate(mdp, policy, tau, problem=Problem(mdp, tau, solver))
+        return at.v, at.advantage, at.visitation
+
+    (v, advantage, visitation), status = monitored(tables)
+    advantage = jnp.where((tau > 0) & (policy.log == -jnp.inf) & mdp.available, jnp.inf, advantage)
+    advantage = jnp.where(mdp.rewards == -jnp.inf, -jnp.inf, advantage)
+    return Evaluation(v, backup(mdp, v), advantage, visitation, status)
 
 
-@jax.jit
-def _gap(mdp: MDP, policy: Policy, temperature: Scalar, rho: Array | None) -> Array:
-    at = Iterate(mdp, policy, temperature, optimum_of(mdp, temperature), rho=rho)
-    return _if_sound(at, einsum("s,s", at.rho, at.error))
+@programs.jit
+def _objective(mdp: MDP, policy: Policy, tau: Scalar, solver: Solver[Any]) -> _Number:
+    return _Number.of(lambda: Iterate(mdp, policy, tau, problem=Problem(mdp, tau, solver)).value)
 
 
-def _if_sound(at: Iterate, number: Array) -> Array:
-    return number * jnp.where(at.status == int(Status.OK), 1, jnp.nan)
+@programs.jit
+def _gap(mdp: MDP, policy: Policy, tau: Scalar, rho: Array | None, solver: Solver[Any]) -> _Number:
+    def measured() -> Array:
+        problem = Problem(mdp, tau, solver, from_optimum=True)
+        at = Iterate(mdp, policy, tau, rho=rho, problem=problem)
+        return einsum("s,s", at.rho, at.error)
+
+    return _Number.of(measured)

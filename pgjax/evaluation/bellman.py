@@ -5,10 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pgjax.linear import System
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, on_device
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.policy import Policy, check_policy
+from pgjax.model.transitions import Chain
 
 
 def backup(mdp: MDP, v: Any) -> Array:
@@ -35,14 +37,25 @@ def optimality(mdp: MDP, v: Any, temperature: Scalar = 0.0) -> Array:
         >>> pg.bellman.optimality(pg.mdps.bandit([1, 0], 0.5), [2.0]).tolist()
         [2.0]
     """
-    return soft_maximum(backup(mdp, v), checks.non_negative("temperature", temperature))
+    return soft_maximum(offered_q(mdp, v), checks.non_negative("temperature", temperature))
 
 
 def greedy(mdp: MDP, v: Any, temperature: Scalar = 0.0) -> Array:
     """Return the policy that attains `optimality`: the first best action, or softmax(Q / tau)."""
-    q = backup(mdp, v)
+    q = offered_q(mdp, v)
     temperature = checks.non_negative("temperature", temperature)
     return best_policy(q, temperature, q.argmax(-1)).probabilities
+
+
+def offered_q(mdp: MDP, v: Any) -> Array:
+    """Return `backup`, with only one action left in each terminal state."""
+    q = backup(mdp, v)
+    return q if mdp.terminal_marks is None else jnp.where(mdp.available, q, -jnp.inf)
+
+
+def system_of(mdp: MDP, chain: Chain) -> System:
+    """Return the operator I - gamma P_pi of a policy's Bellman equation."""
+    return System(chain, mdp.discount, mdp.complement)
 
 
 def average(q: Array, policy: Policy, temperature: Scalar) -> Array:

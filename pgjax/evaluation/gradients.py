@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pgjax.backend import programs
 from pgjax.evaluation.api import checked, evaluate, objective
 from pgjax.model.arrays import Scalar, ratio
 from pgjax.model.mdp import MDP
@@ -58,7 +59,7 @@ def cross_check(mdp: MDP, policy: Any, temperature: Scalar = 0.0) -> CrossCheck:
     return _cross_check(*checked(mdp, policy, temperature))
 
 
-@jax.jit
+@programs.jit
 def _cross_check(mdp: MDP, policy: Policy, temperature: Scalar) -> CrossCheck:
     def distance(closed: Array, automatic: Array) -> Array:
         difference = abs(closed - jnp.where(mdp.available, automatic, 0)).max()

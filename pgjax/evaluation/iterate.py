@@ -2,31 +2,30 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.backend.batching import anywhere
-from pgjax.evaluation.bellman import average
+from pgjax.backend.jaxprs import this_scope
+from pgjax.backend.primitives import anywhere
+from pgjax.evaluation.bellman import average, system_of
 from pgjax.evaluation.optimum import Solution
-from pgjax.linear.automatic import Solver
+from pgjax.evaluation.problem import Problem, lazy
+from pgjax.evaluation.shaping import Shaping, rebased
+from pgjax.linear import Automatic, Root
 from pgjax.linear.implicit import implicit
+from pgjax.linear.system import Inverse
 from pgjax.model.arrays import Scalar, einsum, epsilon, ratio
 from pgjax.model.mdp import MDP
-from pgjax.model.policy import Policy, kl
-from pgjax.model.status import status_of
+from pgjax.model.policy import Policy, kl, with_terminal_rows
+from pgjax.model.status import Status, carrying, checked, flagged, monitored
 
 T = TypeVar("T")
 
 
-class OptimumNeeded(Exception):
-    """Raised while tracing, to tell the driver that it has to solve the MDP first."""
-
-
-class _Problem(NamedTuple):
+class _Bellman(NamedTuple):
     """The Bellman equation of a policy, with finite rewards."""
 
     mdp: MDP
@@ -34,27 +33,27 @@ class _Problem(NamedTuple):
     policy: Policy
     temperature: Scalar
 
-    def future(self, x: Array) -> Array:
-        return self.mdp.discount * self.mdp.dynamics.expect(x)
-
     def residual(self, x: Array) -> Array:
-        return average(self.rewards + self.future(x), self.policy, self.temperature) - x
+        q = self.rewards + self.mdp.discount * self.mdp.dynamics.expect(x)
+        return average(q, self.policy, self.temperature) - x
+
+
+class _Values(NamedTuple):
+    """The values of a policy, as those of some shaped rewards."""
+
+    shaping: Shaping
+    root: Root
 
 
 class Iterate:
     """A policy and its exact evaluation: what methods, step rules and metrics get to see.
 
-    Quantities are computed on first use, and only those used are compiled. Unavailable actions
-    have advantage and gradient 0, so that arithmetic on them stays finite.
-
-    When the optimum is known, the rewards are replaced by Q* - V*. That shaping changes no
-    advantage and turns the values into V - V*, so one solve serves both the update and the gap,
-    and nothing cancels.
+    Each quantity is computed only if it is read, and may be read anywhere in a step, inside loops
+    and branches too. Unavailable actions have advantage and gradient 0, so that arithmetic on them
+    stays finite.
 
     Attributes:
         mdp: The MDP.
-        policy: pi(a | s), shaped (S, A).
-        distribution: The same policy as a `Policy`.
         temperature: The weight tau of the entropy bonus in every quantity here.
         rho: The distribution under which errors are measured.
         k: The number of steps taken.
@@ -65,7 +64,7 @@ class Iterate:
     def __init__(
         self,
         mdp: MDP,
-        policy: Policy,
+        policy: Policy | Callable[[], Policy],
         temperature: Scalar = 0.0,
         optimum: Solution | None = None,
         *,
@@ -74,44 +73,50 @@ class Iterate:
         key: Any = None,
         method: Any = None,
         state: Any = None,
-        _room: Any = None,
+        problem: Problem | None = None,
     ) -> None:
         self.mdp, self.rho = mdp, mdp.initial if rho is None else rho
-        self.k, self.method, self.state = k, method, state
-        self._run_key, self._optimum, self._own_temperature = key, optimum, True
-        self._evaluate(policy, temperature, _room)
-
-    def _evaluate(self, policy: Policy, temperature: Scalar, room: Any = None) -> None:
-        mdp, optimum = self.mdp, self._optimum
-        self.distribution, self.policy, self.temperature = policy, policy.probabilities, temperature
-        rewards = jnp.where(mdp.available, mdp.rewards if optimum is None else optimum.centred_q, 0)
-        self._problem = _Problem(mdp, rewards, policy, temperature)
-        if optimum is not None and self._own_temperature:
-            income = -_regret(policy, rewards, optimum, temperature)
-        else:
-            income = average(rewards, policy, temperature)
-        solver = Solver.of(mdp, mdp.dynamics.under(self.policy), room)
-        self._root, self._converged, self._solver = solver.solve(income)
-        self._x = implicit(_Problem.residual, self._problem, self._root, self._solver)
+        self.k, self.method, self.state, self.temperature = k, method, state, temperature
+        self._problem = problem or Problem(mdp, temperature, Automatic(), optimum, bool(optimum))
+        self._given, self._run_key, self.scope = policy, key, this_scope()
 
     def evaluate(
         self, policy: Policy | None = None, temperature: Scalar | None = None
     ) -> "Iterate":
         """Evaluate another policy, or this one at another temperature, within the same step."""
-        other = copy.copy(self)
-        for name in list(vars(other)):
-            if isinstance(getattr(Iterate, name, None), cached_property):
-                delattr(other, name)
-        other._own_temperature &= temperature is None
+        problem = self._problem if temperature is None else self._problem.at_temperature(temperature)
         policy = self.distribution if policy is None else policy
-        policy = policy if isinstance(policy, Policy) else Policy.of(policy)
-        other._evaluate(policy, self.temperature if temperature is None else temperature)
-        return other
+        return Iterate(
+            self.mdp, policy if isinstance(policy, Policy) else Policy.of(policy),
+            problem.temperature, rho=self.rho, k=self.k, key=self._run_key, method=self.method,
+            state=self.state, problem=problem,
+        )  # fmt: skip
 
     def when(self, condition: Any, then: Callable[["Iterate"], T], otherwise: Callable[[], T]) -> T:
         """Compute `then(self)` only if the condition holds in some run of the batch."""
-        # The copy keeps what the branch computes from outliving it.
-        return lax.cond(anywhere(jnp.asarray(condition)), lambda: then(copy.copy(self)), otherwise)
+
+        def branch() -> T:
+            # What the copy is first to read is computed within the branch.
+            inner = copy.copy(self)
+            inner.scope = this_scope()
+            return then(inner)
+
+        return lax.cond(anywhere(condition), branch, otherwise)
+
+    def flagged(self, x: Array, condition: Any, status: Status) -> Array:
+        """Return x, and give the run this status if the condition holds."""
+        return flagged(x, condition, status)
+
+    @lazy
+    def distribution(self) -> Policy:
+        """The policy, as a `Policy`."""
+        given = self._given
+        return with_terminal_rows(self.mdp, given if isinstance(given, Policy) else given())
+
+    @property
+    def policy(self) -> Array:
+        """pi(a | s), shaped (S, A)."""
+        return self.distribution.probabilities
 
     @property
     def log_policy(self) -> Array:
@@ -128,45 +133,95 @@ class Iterate:
         """A random key that belongs to this run and this step."""
         return jax.random.fold_in(self._run_key, self.k)
 
-    @property
+    @lazy
     def optimum(self) -> Solution:
-        """The optimum. A run computes it once, and only if something asks for it."""
-        if self._optimum is None:
-            raise OptimumNeeded
-        return self._optimum
+        """The optimum. A run computes it once, and only if something reads it."""
+        best = self._problem.optimum
+        return best.replace(v=carrying(best.v, best.status))
 
-    @cached_property
+    @lazy
+    def _first_solve(self) -> tuple[Root, Inverse]:
+        problem, policy, tau = self._problem, self.distribution, self.temperature
+        if problem.from_optimum:
+            income = -_regret(policy, problem.optimal.rewards, self.optimum, tau)
+        else:
+            income = average(problem.plain.rewards, policy, tau)
+        system = system_of(self.mdp, self.mdp.dynamics.under(self.policy))
+        root, inverse = problem.solver.inverse(system).solve(income)
+        return root._replace(x=self._checked(root)), inverse
+
+    @lazy
+    def _values(self) -> _Values:
+        problem, (root, inverse) = self._problem, self._first_solve
+        plain = problem.plain
+        if not problem.from_optimum:
+            return _Values(plain, root)
+
+        def direct() -> Root:
+            own, _ = inverse.solve(average(plain.rewards, self.distribution, self.temperature))
+            own = own._replace(x=flagged(own.x, lost & ~own.converged, Status.NOT_CONVERGED))
+            return jax.tree.map(lambda a, b: jnp.where(lost, a, b), own, root)
+
+        # Where V is tiny beside V*, as far from a distant reward, V* - (V* - V) has no digits.
+        v = lax.stop_gradient(problem.optimal.potential - plain.potential) + root.x
+        lost = (abs(v) < epsilon() ** 0.25 * abs(root.x)).any()
+        shaping = jax.tree.map(lambda a, b: jnp.where(lost, a, b), plain, problem.optimal)
+        return _Values(shaping, lax.cond(anywhere(lost), direct, lambda: root))
+
+    def _checked(self, root: Root) -> Array:
+        # The correction holds the rounding of x, eps / (1 - gamma), and is rounded in its turn.
+        undecided = self.mdp.complement < epsilon() ** 1.5
+        return flagged(checked(root.x, root.converged), undecided, Status.IMPRECISE)
+
+    def _value_of(self, rewards: Array, values: Array, policy: Policy | None = None) -> Array:
+        """Return the values that were found for some rewards, with their derivatives."""
+        equation = _Bellman(self.mdp, rewards, policy or self.distribution, self.temperature)
+        return implicit(_Bellman.residual, equation, values, self._first_solve[1])
+
+    @lazy
     def v(self) -> Array:
         """V^pi, shaped (S,)."""
-        return self._x if self._optimum is None else self._optimum.v + self._x
+        shaping, root = self._values
+        rewards = jnp.where(self.available, self.mdp.rewards, 0)
+        return self._value_of(rewards, lax.stop_gradient(shaping.potential) + root.x)
 
     @property
     def value(self) -> Array:
         """V^pi(mu)."""
         return einsum("s,s", self.mdp.initial, self.v)
 
-    @property
+    @lazy
     def error(self) -> Array:
         """V* - V^pi, shaped (S,), free of cancellation."""
-        if self._optimum is None:
-            raise OptimumNeeded
-        return 0 - self._x
+        mdp, tau, problem = self.mdp, self.temperature, self._problem
+        if problem.from_optimum:
+            return 0 - self._value_of(problem.optimal.rewards, self._first_solve[0].x)
+        problem = Problem(mdp, tau, problem.solver, self.optimum, from_optimum=True)
+        return Iterate(mdp, self.distribution, tau, problem=problem).error
 
-    @cached_property
-    def _future(self) -> Array:
-        return self._problem.future(self._x)
+    @lazy
+    def _rebased(self) -> Array:
+        """The rewards whose values are the root's correction, which holds no offset."""
+        shaping, root = self._values
+        return jnp.where(self.available, rebased(self.mdp, shaping.rewards, root.base), 0)
 
-    @cached_property
+    @lazy
+    def _lookahead(self) -> tuple[Array, Array]:
+        here = self._value_of(self._rebased, self._values.root.correction)
+        return here[:, None], self.mdp.discount * self.mdp.dynamics.expect(here)
+
+    @lazy
     def centred_q(self) -> Array:
         """Q^pi - V^pi: the advantage without its entropy term."""
-        return jnp.where(self.available, self._problem.rewards + self._future - self._x[:, None], 0)
+        here, ahead = self._lookahead
+        return jnp.where(self.available, self._rebased + ahead - here, 0)
 
     @property
     def q(self) -> Array:
         """Q^pi = r + gamma P V^pi, with no entropy term. It is V^pi at unavailable actions."""
         return self.v[:, None] + self.centred_q
 
-    @cached_property
+    @lazy
     def advantage(self) -> Array:
         """A^pi = Q^pi - tau log pi - V^pi, shaped (S, A)."""
         plain = self.centred_q - self.temperature * self.distribution.finite_log
@@ -175,8 +230,11 @@ class Iterate:
     @property
     def resolution(self) -> Array:
         """The rounding error to expect in each advantage. Smaller differences are ties."""
-        size = abs(self._problem.rewards) + abs(self._future) + abs(self._x)[:, None]
-        return lax.stop_gradient(4 * epsilon() * size)
+        (here, ahead), shaping = self._lookahead, self._values.shaping
+        size = abs(shaping.rewards) + abs(self._rebased) + abs(ahead) + abs(here)
+        # The advantages should average to 0, and do so as far as the solve has converged.
+        residual = abs(average(self.centred_q, self.distribution, self.temperature))[:, None]
+        return lax.stop_gradient(4 * epsilon() * size + shaping.rounding + residual)
 
     def shortfall(self, scores: Array) -> Array:
         """Return how far each score lies below its state's best, with ties exactly 0."""
@@ -193,26 +251,27 @@ class Iterate:
         """Tell which states have an advantage above rounding, among the actions they take."""
         return ((abs(self.advantage) > self.resolution) & (self.policy > 0)).any(-1)
 
-    @cached_property
+    @lazy
     def visitation(self) -> Array:
         """d_mu^pi, the discounted distribution of states."""
         return self.visitation_from(self.mdp.initial)
 
     def visitation_from(self, start: Array) -> Array:
-        """Return (1 - gamma) start (I - gamma P_pi)^-1, or NaN if that solve does not converge."""
-        source = self.mdp.complement * start
-        root, converged, solver = self._solver.solve(source, transposed=True)
-        root = jnp.where(converged, jnp.maximum(root, 0), jnp.nan)
-        return implicit(_flow_error, (self.mdp, self.policy, source), root, solver.transpose())
+        """Return (1 - gamma) start (I - gamma P_pi)^-1."""
+        source, inverse = self.mdp.complement * start, self._first_solve[1].transpose()
+        root, inverse = inverse.solve(source)
+        d = checked(jnp.maximum(root.x, 0), root.converged)
+        return implicit(_flow_error, (self.mdp, self.policy, source), d, inverse)
 
-    @cached_property
+    @lazy
     def gradient(self) -> Array:
         """The gradient of V(mu) in the policy's logits, by automatic differentiation."""
+        rewards, values = self._rebased, self._values.root.correction
 
         def objective(logits: Array) -> Array:
-            problem = self._problem._replace(policy=Policy.softmax(logits))
-            values = implicit(_Problem.residual, problem, self._root, self._solver)
-            return einsum("s,s", self.mdp.initial, values)
+            """Return V(mu), less a potential that does not depend on the policy."""
+            v = self._value_of(rewards, values, Policy.softmax(logits))
+            return einsum("s,s", self.mdp.initial, v)
 
         return self._balanced(jax.grad(objective)(self.distribution.logits), 1.0)
 
@@ -226,13 +285,9 @@ class Iterate:
     @property
     def status(self) -> Array:
         """A `Status` code for this evaluation."""
-        status = status_of(self.value, self._converged)
-        return status if self._optimum is None else jnp.maximum(status, self._optimum.status)
-
-    def _room_left(self, room: Any) -> Any:
-        """Return the room for the next step's factors. Unless they serve twice, XLA drops it."""
-        reused = room is not None and vars(self).keys() & {"gradient", "visitation"}
-        return self._solver.factors if reused else room
+        best = self._problem.optimum.status if self._problem.from_optimum else Status.OK
+        root, _ = self._first_solve
+        return monitored(lambda: self._checked(root), best)[1]
 
     def _balanced(self, x: Array, weights: Any) -> Array:
         """Recover a dominant action's entry, which cancels, from sum_a weights x = 0."""
@@ -246,7 +301,7 @@ def _regret(policy: Policy, centred_q: Array, optimum: Solution, temperature: Sc
     policy, centred_q, optimum, tau = lax.stop_gradient((policy, centred_q, optimum, temperature))
     hard = -(policy.probabilities * centred_q).sum(-1)
     return lax.cond(
-        anywhere(jnp.asarray(tau > 0)),
+        anywhere(tau > 0),
         lambda: jnp.where(tau > 0, tau * kl(policy, optimum.distribution), hard),
         lambda: hard,
     )

@@ -1,9 +1,8 @@
-"""Block elimination for (I - gamma P) x = b, without pivoting and without subtraction.
+"""Block elimination, without pivoting and without subtraction.
 
-A system is given by its `flows` gamma P and its `slack`, the row sums 1 - gamma of I - gamma P.
 As in Grassmann, Taksar and Heyman's algorithm, each pivot is the slack plus the flow that leaves
-the state, so the diagonal of P is never read and every operation adds non-negative numbers.
-Every entry of x therefore keeps its relative accuracy, however near 1 the discount is.
+the state, so the diagonal is never read and every operation adds non-negative numbers. Every
+entry of x therefore keeps its relative accuracy, however small the slack is.
 
 LAPACK is not used: it subtracts, and jax 0.10 can deadlock on a batch of its calls.
 """
@@ -14,8 +13,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.backend.batching import LANE_STATES, lanewise
-from pgjax.model.arrays import Scalar, einsum, matvec
+from pgjax.backend import tuning
+from pgjax.backend.batching import lanewise
+from pgjax.backend.fusion import einsum, matvec
+from pgjax.linear.system import Root, Solver, System, drift_of
+from pgjax.model.arrays import Scalar, epsilon, nearest_zero
 
 
 class Block(NamedTuple):
@@ -29,43 +31,44 @@ class Block(NamedTuple):
 Factors = list[Block]
 
 
-def factorise(chain: Array, discount: Array, slack: Array, whole: bool = False) -> Factors:
-    """Factorise the system whose flows are `discount * chain`.
+class Elimination(Solver[Factors]):
+    """Factorise once, and substitute for each right-hand side. It suits every chain."""
 
-    With `whole` there is one block, which takes three times the arithmetic but compiles quickly.
-    """
-    function = partial(_factorise, size=len(chain) if whole else _block_size(len(chain)))
-    return (lanewise(function) if len(chain) <= LANE_STATES else function)(chain, discount, slack)
+    def init(self, system: System) -> Factors:
+        return factorise(system, tuning.block_size(system.states))
+
+    def compute(self, system: System, state: Factors, b: Array) -> tuple[Root, Factors]:
+        substitute = partial(lanewise(_backward if system.transposed else _forward, len(b)), state)
+        x, converged = substitute(b), jnp.array(True)
+        if system.transposed:
+            return Root(x, jnp.zeros_like(x), x, converged), state
+        # Rounding x loses the differences between its entries if they share an offset, so they
+        # are solved for again. One offset will do, unless classes of states lie far apart.
+        level = nearest_zero(x.min(), x.max())
+        apart = abs(x - level).max() > abs(b - system.slack * level).max() * epsilon() ** -0.25
+        base = jnp.where(apart, x, level)
+        residual = b - system.slack * base + system.discount * drift_of(system.chain, base)
+        return Root(x, base, substitute(residual), converged), state
+
+
+def factorise(system: System, size: int) -> Factors:
+    """Eliminate the states in blocks of the given size."""
+    function = lanewise(partial(_factorise, size=size), system.states)
+    chain, slack = system.chain.matrix(), jnp.broadcast_to(system.slack, system.states)
+    if system.discount.ndim:
+        return function(system.discount[:, None] * chain, jnp.ones(()), slack)
+    return function(chain, system.discount, slack)
 
 
 def blank(states: int) -> Factors:
     """Return zeros in the shape of the factors."""
-    size = _block_size(states)
+    size = tuning.block_size(states)
     sides = ((min(size, left), max(left - size, 0)) for left in range(states, 0, -size))
     return [Block(jnp.zeros((k, k)), jnp.zeros((k, n)), jnp.zeros((n, k))) for k, n in sides]
 
 
-def substitute(factors: Factors, b: Array, transposed: bool) -> Array:
-    """Solve the factorised system, or its transpose."""
-    solve = _backward if transposed else _forward
-    return (lanewise(solve) if len(b) <= LANE_STATES else solve)(factors, b)
-
-
 def _product(a: Array, b: Array) -> Array:
     return matvec("ik,k->i", a, b) if b.ndim == 1 else einsum("ik,kj->ij", a, b)
-
-
-def _block_size(states: int) -> int:
-    if states <= 6:
-        return 1
-    if states <= LANE_STATES:
-        blocks = -(-states // (4 if states <= 24 else 13))
-        return -(-states // blocks)
-    if states <= 96:
-        return 16
-    # Each block is compiled separately, so a few large ones serve best.
-    blocks, multiple = (3, 8) if states <= 256 else (5, 16)
-    return multiple * -(-states // (blocks * multiple))
 
 
 def _factorise(rest: Array, scale: Scalar, slack: Array, size: int) -> Factors:
@@ -103,10 +106,9 @@ def _backward(factors: Factors, b: Array) -> Array:
 def _invert(flows: Array, slack: Array) -> Array:
     if len(flows) == 1:
         return 1 / slack[None]
-    if len(flows) <= 16:
-        return lanewise(_gauss_jordan)(flows, slack)
-    size = 8 if len(flows) <= 64 else 16 if len(flows) <= 256 else 64
-    return _block_gauss_jordan(flows, slack, size)
+    if len(flows) <= tuning.UNBLOCKED_STATES:
+        return lanewise(_gauss_jordan, len(flows))(flows, slack)
+    return _block_gauss_jordan(flows, slack, tuning.pivots_at_once(len(flows)))
 
 
 def _gauss_jordan(flows: Array, slack: Array) -> Array:

@@ -1,178 +1,148 @@
-"""Matrix-free solves of (I - gamma P) x = b that stop on a certified error."""
+"""The Neumann series of (I - F)^-1 b, stopped on a certified error.
 
+The constant vector is the slowest mode: (I - F) 1 = slack. So a multiple of the slack is taken out
+of each term and summed in closed form, and what remains shrinks as fast as the chain mixes. For
+the transpose, the total mass plays that part.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.sparse.linalg import bicgstab
 
-from pgjax.backend.batching import anywhere
-from pgjax.model.arrays import epsilon, ratio
-from pgjax.model.node import Node
-from pgjax.model.transitions import Chain
+from pgjax.backend import tuning
+from pgjax.backend.batching import iterating
+from pgjax.backend.primitives import anywhere
+from pgjax.linear.system import Root, Solver, System, zero_sum
+from pgjax.model.arrays import epsilon, nearest_zero
+from pgjax.model.dense import DenseChain
+from pgjax.model.node import static
 
-# The certified error, in units of rounding. The true error is smaller by about 1 - gamma.
-TOLERANCE = 32
-# `refine` doubles its budget of products in each round, from the first figure to the second.
-FIRST_BUDGET, LAST_BUDGET = 128, 2**20
-# `approach` checks its progress after this many products.
-_STRIDE = 8
+# The certified error, in units of rounding. The true error is smaller by about the slack.
+TOLERANCE = 64
+# No solve takes more products than this in one series.
+MOST_PRODUCTS = 2**20
 
-
-class System(Node):
-    """The operator I - gamma P, or its transpose."""
-
-    chain: Chain
-    discount: Array
-    complement: Array
-    transposed: bool = False
-
-    def flow(self, x: Array) -> Array:
-        """Return gamma P x."""
-        return self.discount * (self.chain.push(x) if self.transposed else self.chain.expect(x))
-
-    def apply(self, x: Array) -> Array:
-        """Return (I - gamma P) x, with the rows of P taken to sum to exactly 1."""
-        if not self.transposed:
-            return self.complement * x - self.discount * self.chain.drift(x)
-        return self.complement * x - self.discount * _zero_sum(self.chain.push(x) - x)
-
-    def norm(self, x: Array) -> Array:
-        """Return the norm in which P does not expand: error <= norm(residual) / (1 - gamma)."""
-        return abs(x).sum() if self.transposed else abs(x).max()
+# The error to allow, given the constant part of the solution so far, and the rest.
+Allowance = Callable[[Array, Array], Array]
 
 
-def _zero_sum(x: Array) -> Array:
-    """Remove the rounding from a vector that should sum to 0, leaving zeros as they are."""
-    return x - abs(x) * ratio(x.sum(), abs(x).sum())
+class Series(Solver[None]):
+    """Sum the Neumann series. It suits chains that mix fast.
+
+    Args:
+        effort: Give up once the series looks set to cost more than this many factorisations.
+    """
+
+    effort: float = static(default=math.inf)
+
+    def init(self, system: System) -> None:
+        return None
+
+    def compute(self, system: System, state: None, b: Array) -> tuple[Root, None]:
+        return self.attempt(system, b, jnp.array(True)), None
+
+    def attempt(self, system: System, b: Array, wanted: Array) -> Root:
+        """Solve, or if that is not `wanted` stop at once."""
+        chain = system.chain
+        dense = isinstance(chain, DenseChain)
+        cost = chain.size * (1 if dense else tuning.GATHER_COST)
+        budget = self.effort * max(tuning.products_per_factorisation(len(b), cost), 1)
+        budget = jnp.where(wanted, jnp.int32(min(budget, MOST_PRODUCTS)), 0)
+        solve = partial(_solve, give_up=self.effort < math.inf)
+        if not dense:
+            return solve(None, system, b, budget)
+        return iterating(solve, chain.matrix(), system.replace(chain=None), b, budget)
 
 
-class _Series(NamedTuple):
-    total: Array
+def _solve(matrix: Array | None, system: System, b: Array, budget: Array, give_up: bool) -> Root:
+    system = system if matrix is None else system.replace(chain=DenseChain(matrix))
+    typical, signed = typical_error(system, b), has_one_sign(system, b)
+
+    def allowed(level: Array, rest: Array) -> Array:
+        # The level bounds every entry at no cost. If that is too low, elimination is cheaper.
+        entries = abs(level if give_up else level + rest)
+        return jnp.minimum(typical, jnp.where(signed, entry_error(entries), jnp.inf))
+
+    return sum_series(system, b, allowed, budget, give_up)
+
+
+def typical_error(system: System, b: Array) -> Array:
+    """Return the error that counts as rounding: a few units of the solution's typical size."""
+    size = abs(b).sum() if system.transposed else abs(b).mean()
+    return TOLERANCE * epsilon() * size / system.slack.max()
+
+
+def entry_error(x: Array) -> Array:
+    """Return the error to allow in each entry of a solution in which nothing cancels."""
+    return 128 * TOLERANCE * epsilon() * abs(x)
+
+
+def has_one_sign(system: System, b: Array) -> Array:
+    """Tell whether nothing cancels, as for a gap, so that even tiny entries of x have digits."""
+    return jnp.array(False) if system.transposed else (b.min() >= 0) | (b.max() <= 0)
+
+
+class _Sum(NamedTuple):
+    level: Array  # the constant part
+    total: Array  # the other parts, but for the last term
     term: Array
-    level: Array  # the sum of the constants taken out of the terms
-    error: Array
+    error: Array  # a bound on the error of level + total
+    excess: Array  # that error, over what is allowed
     products: Array
-    going: Array
     hopeless: Array
 
 
 def sum_series(
-    system: System, b: Array, allowed: Any, budget: Any, give_up: bool = False
-) -> tuple[Array, Array]:
-    """Sum the series of (gamma P)^k b, with its slowest mode summed in closed form.
+    system: System, b: Array, allowed: Allowance, budget: Any, give_up: bool = False
+) -> Root:
+    """Sum the series, with at most `budget` products.
 
-    That mode, with eigenvalue gamma, is the constant vector, or for the transpose the total
-    mass. What remains shrinks as fast as the chain mixes.
-
-    Args:
-        system: The operator.
-        b: The right-hand side.
-        allowed: The error at which to stop, in the system's norm.
-        budget: The largest number of products with P.
-        give_up: Stop the whole batch once any run's rate shows that the budget will not suffice.
-
-    Returns:
-        The solution, and whether its error is certainly within `allowed`.
+    What is missing after a term t is (I - F)^-1 t, which lies between the least and the largest
+    entry of t / slack. An allowance for each entry is compared with that entry of t / slack.
+    With `give_up`, the whole batch stops once any run's rate shows that the budget is too small.
     """
-    h = system.complement
+    slack, tiny = system.slack, jnp.finfo(b.dtype).tiny / epsilon()
 
-    def deflate(term: Array) -> tuple[Array, Array]:
+    def in_values(term: Array) -> Array:
+        return jnp.where(term == 0, 0, term / slack) if slack.ndim else term * (1 / slack)
+
+    def judged(level: Array, total: Array, term: Array, products: Array) -> _Sum:
         if system.transposed:
-            return _zero_sum(term), jnp.zeros_like(h)
-        return term - term.mean(), term.mean()
+            term = term if slack.ndim else zero_sum(term)
+            error = system.norm(term) / slack.min()
+        else:
+            low, high = in_values(term).min(), in_values(term).max()
+            shared = nearest_zero(low, high)
+            level, term = level + shared, term - shared * slack
+            error = jnp.maximum(high - shared, shared - low)
+        allowance = allowed(level, total) + tiny / slack.max()
+        excess = (abs(in_values(term)) / allowance).max() if allowance.ndim else error / allowance
+        return _Sum(level, total, term, error, excess, products, jnp.array(False))
 
-    def two_more(series: _Series) -> _Series:
-        first = system.flow(series.term)
-        second, level = deflate(system.flow(first))
-        error, products = system.norm(second) / h, series.products + 2
-        going = (error > allowed) & (products < budget)
-        hopeless = series.hopeless
-        if give_up:
-            rounds_left = (budget - products).astype(h.dtype) / 2
-            hopeless = going & (error * (error / series.error) ** rounds_left > allowed)
-        total = series.total + (series.term + first)
-        return _Series(total, second, series.level + level, error, products, going, hopeless)
+    def going(series: _Sum) -> Array:
+        return (series.excess > 1) & (series.products < budget)
 
+    def two_more(last: _Sum) -> _Sum:
+        first = system.flow(last.term)
+        total = last.total + (last.term + first)
+        series = judged(last.level, total, system.flow(first), last.products + 2)
+        if not give_up:
+            return series
+        pairs_left = (budget - series.products).astype(b.dtype) / 2
+        forecast = series.excess * (series.error / last.error) ** pairs_left
+        return series._replace(hopeless=going(series) & (forecast > 1))
+
+    total, term = jnp.zeros_like(b), b
     if system.transposed:
-        total, (term, level) = b / h, deflate((system.flow(b) - system.discount * b) / h)
-    else:
-        total, (term, level) = jnp.zeros_like(b), deflate(b)
-    error = system.norm(term) / h
-    going = (error > allowed) & (budget > 0)
-    start = _Series(total, term, level, error, jnp.int32(0), going, jnp.array(False))
-    end = lax.while_loop(lambda s: anywhere(s.going) & ~anywhere(s.hopeless), two_more, start)
-    return end.total + end.term + end.level / h, ~(end.error > allowed)
-
-
-def approach(system: System, b: Array, wanted: Array, budget: int) -> Array:
-    """Return a rough solution, from sweeps x <- b + gamma P x whose progress is seldom checked."""
-
-    def some_more(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, _, products = carry
-        for _ in range(_STRIDE):
-            # A branch that is always taken keeps XLA from nesting one sweep's gathers in the next.
-            last, x = x, lax.cond(products < budget, lambda x: b + system.flow(x), jnp.negative, x)
-        return x, x - last, products + _STRIDE
-
-    def going(carry: tuple[Array, Array, Array]) -> Array:
-        _, change, products = carry
-        far = jnp.ptp(change) > 2 * wanted * system.complement
-        return anywhere(far) & (products < budget)
-
-    x, change, _ = lax.while_loop(going, some_more, (b, b, jnp.int32(0)))
-    return x + system.discount * change.mean() / system.complement
-
-
-def allowance(system: System, b: Array) -> Array:
-    """Return the error that counts as rounding: a few units of the solution's typical size."""
-    size = abs(b).sum() if system.transposed else abs(b).mean()
-    return TOLERANCE * epsilon() * size / system.complement
-
-
-def refine(system: System, b: Array) -> tuple[Array, Array]:
-    """Solve a system of any size by iterative refinement; also tell whether it converged.
-
-    Each round corrects the solution from its true residual, by BiCGSTAB where that helps (as on
-    grids), and then by the series, which converges on every chain (as on cycles). The last round
-    must meet the tolerance with a correction so small that its own rounding does not matter.
-    """
-
-    def linear(x: Array) -> Array:
-        # The transposed `apply` removes rounding in a way that is not linear.
-        return x - system.flow(x) if system.transposed else system.apply(x)
-
-    def krylov(residual: Array, allowed: Array, budget: Array) -> tuple[Array, Array]:
-        scale = jnp.maximum(system.norm(residual), jnp.finfo(b.dtype).tiny)
-        wanted = jnp.maximum(allowed * system.complement / scale, epsilon() / system.complement)
-        step, _ = bicgstab(linear, residual / scale, tol=wanted / 8, maxiter=budget // 4)  # type: ignore[arg-type]
-        left = residual - system.apply(step * scale)
-        helped = system.norm(left) < scale
-        return jnp.where(helped, step * scale, 0), jnp.where(helped, left, residual)
-
-    def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, done, budget = carry
-        first = budget == FIRST_BUDGET
-        allowed = jnp.where(first, allowance(system, b), TOLERANCE * epsilon() * system.norm(x))
-        step, residual = lax.cond(
-            first,
-            lambda: (jnp.zeros_like(b), b),
-            lambda: krylov(jnp.where(done, 0, b - system.apply(x)), allowed, budget),
-        )
-        rest, met = sum_series(system, residual, allowed, budget)
-        step += rest
-        x = jnp.where(done, x, x + step)
-        size = system.norm(x)
-        # A first round that suffices is short, so it has gathered little rounding.
-        sound = jnp.where(
-            first,
-            ~(allowed > 8 * TOLERANCE * epsilon() * size),
-            ~(system.norm(step) > size * epsilon() ** 0.25),
-        )
-        return x, done | (met & sound), 2 * budget
-
-    start = jnp.zeros_like(b), jnp.array(False), jnp.int32(FIRST_BUDGET)
-    x, done, _ = lax.while_loop(
-        lambda carry: anywhere(~carry[1]) & (carry[2] <= LAST_BUDGET), one_round, start
-    )
-    return x, done
+        total = b / jnp.where(slack > 0, slack, 1)
+        term = system.flow(total) - jnp.where(slack > 0, system.discount * total, 0)
+    start = judged(jnp.zeros((), b.dtype), total, term, jnp.int32(0))
+    end = lax.while_loop(lambda s: anywhere(going(s)) & ~anywhere(s.hopeless), two_more, start)
+    # The last term has one sign, so its mean would be a bias.
+    shared = jnp.clip(in_values(end.term).mean(), -abs(end.level), abs(end.level))
+    level, rest = end.level + shared, end.total + (end.term - shared * slack)
+    return Root(level + rest, level, rest, ~(end.excess > 1))

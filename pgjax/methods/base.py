@@ -1,6 +1,7 @@
 """The protocol that built-in methods and users' methods share."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,12 +11,14 @@ from pgjax.evaluation.iterate import Iterate
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar
 from pgjax.model.mdp import MDP
-from pgjax.model.node import Node
+from pgjax.model.node import Node, fields_of
 from pgjax.model.policy import Policy
 from pgjax.step_sizes import check_step_size, resolve
 
+State = TypeVar("State")
 
-class Method(Node):
+
+class Method(Node, ABC, Generic[State]):
     """An update rule. A subclass declares its settings as fields, and defines `step`.
 
     Subclasses are frozen dataclasses and pytrees without any decorator. By default the state is
@@ -34,7 +37,7 @@ class Method(Node):
     """
 
     def __post_init__(self) -> None:
-        fields = vars(self)
+        fields = fields_of(self)
         if "step_size" in fields:
             self._set(step_size=check_step_size(fields["step_size"]))
         if "temperature" in fields:
@@ -50,20 +53,27 @@ class Method(Node):
         """The temperature of the objective: the field `temperature`, or 0 if there is none."""
         return getattr(self, "temperature", 0.0)
 
-    def init(self, mdp: MDP, start: Policy, key: Array) -> Any:
+    def init(self, mdp: MDP, start: Policy, key: Array) -> State:
         """Return the first state, given the starting policy and a random key."""
-        return jnp.where(mdp.available, start.log, 0)
+        return jnp.where(mdp.available, start.log, 0)  # type: ignore[return-value]
 
-    def policy(self, state: Any, mdp: MDP) -> Policy:
+    def policy(self, state: State, mdp: MDP) -> Policy:
         """Return the policy that a state stands for."""
-        return Policy.softmax(state, mdp.available)
+        return Policy.softmax(state, mdp.available)  # type: ignore[arg-type]
 
-    def step(self, state: Any, at: Iterate) -> Any:
+    @abstractmethod
+    def step(self, state: State, at: Iterate) -> State:
         """Return the next state, given the evaluation `at` of the current policy."""
-        raise NotImplementedError(f"{type(self).__name__} must define step(self, state, at)")
 
     def eta(self, at: Iterate) -> Array:
         """Return the current value of the field `step_size`: a number, schedule or rule."""
-        if "step_size" not in vars(self):
+        if "step_size" not in fields_of(self):
             raise ValueError(f"{type(self).__name__} has no step_size; define eta(self, at)")
-        return resolve(vars(self)["step_size"], at)
+        return resolve(fields_of(self)["step_size"], at)
+
+
+def check_method(method: Any) -> Method[Any]:
+    """Refuse anything but an instance of `Method`."""
+    if not isinstance(method, Method):
+        raise ValueError(f"method must be a pgjax.Method, such as NaturalPG(1.0); got {method!r}")
+    return method

@@ -4,6 +4,8 @@ Each maximises <A, p> - tau KL(p || pi) - D(p, pi) / eta over p, in every state.
 A = Q - tau log pi - V, the first two terms are <Q, p> + tau H(p), up to a constant.
 """
 
+from abc import ABC, abstractmethod
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,20 +16,19 @@ from pgjax.model.policy import Policy, project
 from pgjax.model.special import log_omega
 
 
-class Geometry(Node):
+class Geometry(Node, ABC):
     """A divergence D between policies. Subclasses define `logits`."""
 
+    @abstractmethod
     def logits(self, at: Iterate, advantage: Array, eta: Array) -> Array:
         """Return the logits of the policy after a step of size `eta`."""
-        raise NotImplementedError
 
 
 class KL(Geometry):
     """D is the KL divergence: log pi' = log pi + eta A / (1 + eta tau), up to a constant."""
 
     def logits(self, at: Iterate, advantage: Array, eta: Array) -> Array:
-        infinite = eta >= _infinite()
-        eta = jnp.minimum(eta, _infinite())
+        infinite, eta = is_infinite(eta), jnp.minimum(eta, _infinite())
         # An infinite step must be able to revive an action, however unlikely it has become.
         log = jnp.where(infinite, jnp.maximum(at.log_policy, -1e4), at.log_policy)
         advantage += jnp.where(
@@ -66,6 +67,11 @@ def scaled(at: Iterate, direction: Array, eta: Array) -> Array:
     return at.when(huge.any(), careful, lambda: eta * direction)
 
 
+def is_infinite(eta: Array) -> Array:
+    """Tell whether a step of this size is one of policy iteration."""
+    return eta >= _infinite()
+
+
 def _infinite() -> float:
     """Return the step size from which on a step is policy iteration, yet cannot overflow."""
     return float(jnp.finfo(float_type()).max) ** 0.5
@@ -84,5 +90,5 @@ def _entropic_projection(point: Array, weight: Array, available: Array) -> Array
         p = jnp.where(available, jnp.exp(log_p(level)), 0)
         return level + (p.sum(-1, keepdims=True) - 1) / (p / (p + weight)).sum(-1, keepdims=True)
 
-    turns = 12 + 2 * point.shape[-1].bit_length()
-    return log_p(lax.fori_loop(0, turns, newton, jnp.full_like(top, -1)))
+    iterations = 12 + 2 * point.shape[-1].bit_length()
+    return log_p(lax.fori_loop(0, iterations, newton, jnp.full_like(top, -1)))

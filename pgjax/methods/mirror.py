@@ -12,7 +12,7 @@ from pgjax.model.arrays import Scalar
 from pgjax.step_sizes import StepSize, resolve
 
 
-class MirrorDescent(Method):
+class MirrorDescent(Method[Array]):
     """A proximal step on Q in every state.
 
     pi'_s = argmax_p <Q(s, .), p> + tau_k H(p) - D(p, pi_s) / eta.

@@ -10,7 +10,7 @@ from pgjax.model.arrays import Scalar
 from pgjax.step_sizes import StepSize
 
 
-class NaturalPG(Method):
+class NaturalPG(Method[Array]):
     """Natural gradient ascent on a table of logits.
 
     log pi' = (log pi + eta Q) / (1 + eta tau), up to a constant in each state.

@@ -10,7 +10,7 @@ from pgjax.methods.base import Method
 from pgjax.model.arrays import Scalar
 
 
-class PolicyIteration(Method):
+class PolicyIteration(Method[Array]):
     """Move to the greedy policy at every step. On a tie, the likeliest action stays.
 
     pi' = argmax Q, or softmax(Q / tau) with entropy.

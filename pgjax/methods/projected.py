@@ -12,7 +12,7 @@ from pgjax.model.policy import Policy, project
 from pgjax.step_sizes import StepSize
 
 
-class ProjectedPG(Method):
+class ProjectedPG(Method[Array]):
     """Gradient ascent on the probabilities, projected onto the simplex.
 
     pi'_s = project(pi_s + eta d_mu(s) A(s, .) / (1 - gamma)).

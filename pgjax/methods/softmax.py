@@ -10,7 +10,7 @@ from pgjax.model.arrays import Scalar
 from pgjax.step_sizes import StepSize
 
 
-class SoftmaxPG(Method):
+class SoftmaxPG(Method[Array]):
     """Gradient ascent on a table of logits, with the gradient by autodiff of V(mu).
 
     theta' = theta + eta grad V(mu). An infinite step is a step of policy iteration.

@@ -1,6 +1,5 @@
-"""Array helpers that every floor shares."""
+"""Array helpers that every layer shares."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -8,19 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pgjax.backend.fusion import einsum as einsum
+
 Scalar = float | Array
-
-# The default precision is TF32 on GPUs and bfloat16 on TPUs.
-einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
-
-
-def matvec(subscripts: str, a: Array, b: Array) -> Array:
-    """`einsum` for a matrix and a vector.
-
-    A CPU is exact at any precision, and jax 0.12 is ten times slower there if asked for HIGHEST.
-    """
-    on_cpu = partial(jnp.einsum, subscripts, precision=lax.Precision.DEFAULT)
-    return lax.platform_dependent(a, b, cpu=on_cpu, default=partial(einsum, subscripts))
 
 
 def float_type() -> np.dtype:
@@ -61,6 +50,14 @@ def ratio(numerator: Any, denominator: Any, otherwise: Any = 0.0) -> Array:
     """Divide where the denominator is not 0, with no NaN in the value or its derivative."""
     defined = denominator != 0
     return jnp.where(defined, numerator / jnp.where(defined, denominator, 1), otherwise)
+
+
+def nearest_zero(low: Array, high: Array) -> Array:
+    """Return the point of [low, high] that is nearest to 0.
+
+    As the offset of numbers in that range, it takes out what they share and makes none larger.
+    """
+    return jnp.minimum(jnp.maximum(low, 0), high)
 
 
 def as_key(key: Array) -> Array:

@@ -3,12 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pgjax.model.arrays import einsum, matvec
+from pgjax.backend.fusion import einsum, matvec
+from pgjax.backend.tuning import SCANNED_ROW
 from pgjax.model.node import Node
 from pgjax.model.transitions import Sampler
 
-# Rows up to this length are read whole, and longer ones by bisection.
-_SCANNED = 48
 
 
 def picker(probabilities: Array) -> Sampler:
@@ -21,15 +20,15 @@ def picker(probabilities: Array) -> Sampler:
     def pick(*arguments: Array) -> Array:
         *row, chance = arguments
         level = chance * cumulative[..., -1][*row]
-        if length <= _SCANNED:
+        if length <= SCANNED_ROW:
             return (cumulative[*row] < level[..., None]).sum(-1, dtype=jnp.int32)
 
-        def halve(turn: Array, passed: Array) -> Array:
-            further = jnp.minimum(passed + (longest >> turn), length)
+        def halve(i: Array, passed: Array) -> Array:
+            further = jnp.minimum(passed + (longest >> i), length)
             return jnp.where(cumulative[*row, further - 1] < level, further, passed)
 
-        longest, turns = jnp.int32(1 << length.bit_length() - 1), jnp.int32(length.bit_length())
-        return lax.fori_loop(jnp.int32(0), turns, halve, jnp.zeros(level.shape, jnp.int32))
+        longest, halvings = jnp.int32(1 << length.bit_length() - 1), jnp.int32(length.bit_length())
+        return lax.fori_loop(jnp.int32(0), halvings, halve, jnp.zeros(level.shape, jnp.int32))
 
     return pick
 
@@ -42,6 +41,10 @@ class DenseChain(Node):
     @property
     def size(self) -> int:
         return self.probabilities.size
+
+    @property
+    def states(self) -> int:
+        return len(self.probabilities)
 
     def expect(self, v: Array) -> Array:
         return matvec("st,t->s", self.probabilities, v)
@@ -70,6 +73,9 @@ class Dense(Node):
 
     def drift(self, v: Array) -> Array:
         return einsum("st,sat->sa", v[None, :] - v[:, None], self.probabilities)
+
+    def variation(self, v: Array) -> Array:
+        return einsum("st,sat->sa", abs(v[None, :] - v[:, None]), self.probabilities)
 
     def under(self, policy: Array) -> DenseChain:
         return DenseChain(einsum("sa,sat->st", policy, self.probabilities))

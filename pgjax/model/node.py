@@ -27,7 +27,7 @@ class Node:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed, without validating them."""
-        return self._of({name: getattr(self, name) for name in _names(self)} | changes)
+        return self._of(fields_of(self) | changes)
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
@@ -48,8 +48,9 @@ def _plain_repr(cls: type) -> bool:
     return "__repr__" not in vars(cls)
 
 
-def _names(node: Any) -> list[str]:
-    return list(node.__dataclass_fields__)
+def fields_of(node: Any) -> dict[str, Any]:
+    """Return a node's fields by name."""
+    return {name: getattr(node, name) for name in node.__dataclass_fields__}
 
 
 def _is_structure(value: Any) -> bool:

@@ -74,12 +74,11 @@ def check_policy(mdp: MDP, policy: Any, name: str = "policy") -> Policy:
 
     A row in a terminal state becomes (1, 0, ...), whatever it held.
     """
-    marks, first = mdp.terminal_marks, np.arange(mdp.actions) == 0
     if isinstance(policy, Policy):
         check_policy(mdp, policy.probabilities, name)
-        log = np.where(first, 0, -math.inf)
-        return Policy(*map(partial(where_terminal, marks), (first, log, log), policy))
-    given = where_terminal(marks, first, checks.shaped(name, policy, mdp.rewards.shape, "(S, A)"))
+        return with_terminal_rows(mdp, policy)
+    given = checks.shaped(name, policy, mdp.rewards.shape, "(S, A)")
+    given = where_terminal(mdp.terminal_marks, np.arange(mdp.actions) == 0, given)
     xp = namespace(given)
     # Derivatives see the probabilities as free parameters, as in the direct parameterisation.
     fixed = lax.stop_gradient(given) if xp is jnp else given
@@ -96,6 +95,13 @@ def check_policy(mdp: MDP, policy: Any, name: str = "policy") -> Policy:
         return Policy.of(probabilities)
     log = xp.log(probabilities, out=xp.full_like(probabilities, -math.inf), where=given > 0)
     return Policy(*(x.astype(float_type()) for x in (probabilities, log, log)))
+
+
+def with_terminal_rows(mdp: MDP, policy: Policy) -> Policy:
+    """Return the policy with (1, 0, ...) in every terminal state."""
+    first = np.arange(mdp.actions) == 0
+    log = np.where(first, 0, -math.inf)
+    return Policy(*map(partial(where_terminal, mdp.terminal_marks), (first, log, log), policy))
 
 
 def project(points: Any, available: Array | None = None) -> Array:

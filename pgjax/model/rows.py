@@ -48,11 +48,11 @@ def absorbing(dynamics: Any, marks: Any) -> Dense | Sparse:
     width, _, actions = dynamics.successors.shape
     marks, here = xp.asarray(marks), xp.arange(states, dtype=np.int32)[None, :, None]
     first = (np.arange(width) == 0).astype(float_type())[:, None, None]
-    spilled = marks[xp.asarray(dynamics.spill_rows) // actions]
+    extra = marks[xp.asarray(dynamics.coo_rows) // actions]
     return dynamics.replace(
         successors=on_device(xp.where(marks[None, :, None], here, dynamics.successors), np.int32),
         probabilities=on_device(xp.where(marks[None, :, None], first, dynamics.probabilities)),
-        spill_probabilities=on_device(xp.where(spilled, 0, dynamics.spill_probabilities)),
+        coo_probabilities=on_device(xp.where(extra, 0, dynamics.coo_probabilities)),
     )
 
 

@@ -15,6 +15,10 @@ class Chain(Protocol):
     def size(self) -> int:
         """The number of entries that one product reads."""
 
+    @property
+    def states(self) -> int:
+        """The number of states."""
+
     def expect(self, v: Array) -> Array:
         """Return P_pi v."""
 
@@ -40,6 +44,9 @@ class Transitions(Protocol):
 
     def drift(self, v: Array) -> Array:
         """Return sum_t P(t | s, a) (v(t) - v(s)), shaped (S, A)."""
+
+    def variation(self, v: Array) -> Array:
+        """Return sum_t P(t | s, a) |v(t) - v(s)|: the size of the terms of `drift`."""
 
     def under(self, policy: Array) -> Chain:
         """Return the chain of an (S, A) policy."""

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.driver import check_method
+from pgjax.methods.base import check_method
 from pgjax.methods.base import Method
 from pgjax.model import checks
 from pgjax.model.arrays import float_type

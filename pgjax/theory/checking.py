@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pgjax.driver import check_method
+from pgjax.methods.base import check_method
 from pgjax.model import checks
 from pgjax.model.arrays import is_traced
 from pgjax.model.mdp import MDP

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from pgjax.driver import check_method
+from pgjax.methods.base import check_method
 from pgjax.methods.base import Method
 from pgjax.model import checks
 from pgjax.model.arrays import as_key

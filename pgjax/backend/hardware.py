@@ -7,14 +7,7 @@ from typing import Any
 import jax
 import psutil
 
-from pgjax.backend.batching import LANE_STATES
-from pgjax.linear.automatic import is_matrix_free
-from pgjax.model.arrays import float_type
-from pgjax.model.mdp import MDP
-from pgjax.sweeps.kernel import COPIED_ENTRIES, REGISTER
-
-# The working set of one CPU thread: about the size of a core's second-level cache.
-_CACHE = 2**20
+from pgjax.backend import tuning
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +37,20 @@ class Hardware:
         workers = tuple(devices[i % len(devices)] for i in range(threads))
         return cls(workers, min(psutil.virtual_memory().total // (4 * threads), 2**31), wide=False)
 
-    def width(self, mdp: MDP, runs_per_mdp: int) -> int:
-        """Return how many runs to put in one batch."""
-        item, states, entries = float_type().itemsize, mdp.states, mdp.dynamics.size
-        chain = entries if is_matrix_free(states, entries) else states**2
-        run = item * (chain + 6 * mdp.rewards.size)
+    def width(self, rewards: Any, entries: int, runs_per_mdp: int) -> int:
+        """Return how many runs to batch, given an MDP's rewards and its number of transitions."""
+        item, states = rewards.dtype.itemsize, rewards.shape[0]
+        matrix_free = tuning.is_matrix_free(states, entries)
+        run = item * ((entries if matrix_free else states**2) + 6 * rewards.size)
         with_mdp = run + item * entries // runs_per_mdp
         if self.wide:
             return max(1, self.memory // (4 * with_mdp))
-        if is_matrix_free(states, entries):
+        if matrix_free:
             return 1
         # Runs on one MDP share its transitions, which pays even when they overflow the cache.
-        lanes = REGISTER if states <= LANE_STATES and entries <= COPIED_ENTRIES else 1
-        return max(min(_CACHE // with_mdp, 256), min(runs_per_mdp, 32), lanes)
+        paired = states <= tuning.LANE_STATES and entries <= tuning.COPIED_ENTRIES
+        cached = min(tuning.CACHE // with_mdp, 256)
+        return max(cached, min(runs_per_mdp, 32), tuning.REGISTER if paired else 1)
 
 
 def _free_memory(device: Any) -> int:

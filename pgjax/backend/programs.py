@@ -1,0 +1,160 @@
+"""Compiled programs: never stale, bounded in number, and plain where tuning fails.
+
+`jax.jit` knows a function by its identity, so it misses a change to a global that the function
+reads. Here a call that involves users' code is traced anew, and known by what it computes.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.core import jaxpr_as_fun
+
+from pgjax.backend import switch, xla
+from pgjax.backend.digest import digest
+from pgjax.backend.jaxprs import is_transformed
+
+T = TypeVar("T")
+Tuner = Callable[[Callable[..., Any], Any], tuple[Callable[..., Any], xla.Options]]
+
+# Linux allows a process 65,530 memory mappings. A call's program holds a few hundred, and a
+# tile's up to a thousand. Each cache hands out a list, which its first user fills.
+_calls, _tiles = (lru_cache(size)(lambda *key: []) for size in (96, 32))
+
+
+def clear() -> None:
+    """Forget every compiled program."""
+    _calls.cache_clear()
+    _tiles.cache_clear()
+
+
+def may_repeat_work() -> bool:
+    """Tell whether a call made now can look at its result, and cheaply at its arguments."""
+    on_cpu = switch.enabled(switch.FastPath.SERIES_ALONE) and jax.default_backend() == "cpu"
+    return on_cpu and not is_transformed()
+
+
+def as_it_is(function: Callable[..., Any], program: Any) -> tuple[Callable[..., Any], xla.Options]:
+    """Tune nothing."""
+    return function, {}
+
+
+def for_tables(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
+    """Tune for passes over large tables."""
+    return function, xla.table_options()
+
+
+def for_loops(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
+    """Tune for a long loop, by making a small one a single kernel."""
+    small = xla.fits_one_kernel(program)
+    return (xla.single_kernel(function), xla.kernel_options()) if small else (function, {})
+
+
+def jit(function: Callable[..., T], tuner: Tuner = as_it_is) -> Callable[..., T]:
+    """`jax.jit` for positional pytrees, with static keywords. Only a call on its own is tuned."""
+
+    @wraps(function)
+    def call(*arguments: Any, **static: Hashable) -> T:
+        return prepare(function, tuner, *arguments, **static)(*arguments)
+
+    return call
+
+
+def prepare(
+    function: Callable[..., T], tuner: Tuner, *arguments: Any, **static: Hashable
+) -> Callable[..., T]:
+    """Return the function, compiled for arguments like these."""
+    if jax.config.values["jax_disable_jit"]:
+        return partial(function, **static)
+    leaves, structure = jax.tree.flatten(arguments)
+    ours, alone = _is_ours(structure), not is_transformed()
+    jitted = _shared(function, **static) if ours else jax.jit(partial(function, **static))
+    if ours and not alone:
+        return jitted
+    traced = jitted.trace(*arguments)
+    program, flat = traced.jaxpr, jaxpr_as_fun(traced.jaxpr)
+    if not any(isinstance(x, jax.core.Tracer) for x in program.consts):
+        kept = _calls(program if ours else digest(program), alone, switch.state())
+        if not kept:
+            tuned = alone and jax.default_backend() == "cpu" and jax.device_count() == 1
+            kept.append((tuned and _tuned(*tuner(flat, program), *leaves)) or jax.jit(flat))
+        [flat] = kept
+    return lambda *arguments: jax.tree.unflatten(traced.out_tree, flat(*jax.tree.leaves(arguments)))
+
+
+def identity(function: Callable[[Any], Any], argument: Any) -> Hashable:
+    """Return something that changes whenever the traced function or its argument's shapes do."""
+    leaves, structure = jax.tree.flatten(argument)
+    types = tuple(map(jax.typeof, leaves)), jax.enable_x64.value, jax.default_prng_impl.value
+    if _is_ours(structure):
+        return structure, *types
+    return structure, *types, digest(jax.make_jaxpr(partial(function))(argument))
+
+
+def compile_tile(
+    batched: Callable[[Any], Any],
+    sequential: Callable[[Any], Any] | None,
+    tile: Any,
+    key: Hashable,
+    device: Any,
+) -> jax.stages.Compiled:
+    """Compile a tile for a device, unless a program with the same key is at hand.
+
+    Args:
+        batched: Computes the tile.
+        sequential: Does so one run at a time, which is preferred if it fits one kernel.
+        tile: Their argument, on the device.
+        key: What the program computes.
+        device: Where it runs.
+    """
+    kept, program = _tiles(key, device, switch.state()), None
+    if not kept and device.platform == "cpu":
+        alone = sequential and jax.jit(partial(sequential))
+        if alone and xla.fits_one_kernel(alone.trace(tile).jaxpr):
+            program = _tuned(xla.single_kernel(alone), xla.kernel_options(), tile)
+        else:
+            program = _tuned(batched, xla.tile_options(), tile)
+        if program is None:
+            with switch.disabled():
+                program = jax.jit(partial(batched)).lower(tile).compile()
+    if not kept:
+        kept.append(program or jax.jit(partial(batched)).lower(tile).compile())
+    return kept[0]
+
+
+def _tuned(function: Callable[..., Any], options: xla.Options, *arguments: Any) -> Any:
+    """Compile with options. Return None if there are none, or if that fails for any reason.
+
+    An error that is the caller's own comes again on the plain path.
+    """
+    try:
+        # JAX keeps a program for as long as its function lives, so each gets its own function.
+        return jax.jit(partial(function)).lower(*arguments).compile(options) if options else None
+    except Exception:
+        return None
+
+
+@lru_cache(1024)
+def _shared(function: Callable[..., Any], **static: Hashable) -> Any:
+    return jax.jit(wraps(function)(partial(function, **static)))
+
+
+@lru_cache(1024)
+def _is_ours(structure: Any) -> bool:
+    """Tell whether all classes and functions in a pytree's structure are pgjax's own."""
+    return _holds_no_foreign_code(structure.node_data()) and all(map(_is_ours, structure.children()))
+
+
+def _holds_no_foreign_code(value: Any) -> bool:
+    if isinstance(value, str | int | float | None):
+        return True
+    module = (value if callable(value) and hasattr(value, "__name__") else type(value)).__module__
+    parts = value if isinstance(value, tuple | list) else ()
+    if isinstance(value, partial):
+        return _holds_no_foreign_code((value.func, value.args, *value.keywords.values()))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    plain = type(value) in (tuple, list) or any(value is x for x in (tuple, list, dict, type(None)))
+    return (plain or str(module).startswith("pgjax.")) and all(map(_holds_no_foreign_code, parts))

@@ -1,0 +1,55 @@
+"""The switch that turns the fast paths off. They change speed and rounding, and nothing else."""
+
+import enum
+import os
+from contextlib import AbstractContextManager
+
+import jax
+
+_NEWEST_TESTED = (0, 12)
+
+
+class FastPath(enum.Enum):
+    """A special path; docs/architecture.md says what chooses each."""
+
+    LANES = "the batch as the last axis"
+    PAIRED_LANES = "runs on different MDPs side by side in the lanes"
+    SEQUENTIAL_RUNS = "a tile's runs one after another"
+    SEQUENTIAL_SERIES = "a batch's series one after another"
+    SERIES_ALONE = "a first attempt without elimination"
+    SINGLE_KERNEL = "a small program as one kernel"
+    FUSION_HINTS = "hints that keep XLA's sparse products in one loop each"
+    WIDE_VECTORS = "XLA's option for 512-bit vectors"
+    PRODUCTS_ONLY = "XLA's option that keeps sums out of its matrix library"
+    LIGHT_OPTIMISER = "XLA's option for a lower level of optimisation"
+    LATE_BARRIERS = "XLA's option that keeps optimisation barriers until after fusion"
+    ONE_CORE = "XLA's option that keeps a tile on one core"
+
+
+_plain = os.environ.get("PGJAX_PLAIN") == "1" or jax.__version_info__[:2] > _NEWEST_TESTED
+# JAX's caches of traced and compiled functions tell the values of this context apart.
+_disabled = jax.make_user_context(frozenset(FastPath if _plain else ()))
+
+
+def disabled(*paths: FastPath) -> AbstractContextManager[None]:
+    """Turn some fast paths off in a `with` block; by default, all of them.
+
+    What remains is `jit` of `vmap`, with XLA's own options. That is also what the environment
+    variable `PGJAX_PLAIN=1` gives, and what a newer JAX than pgjax was tested with gets.
+
+    Examples:
+        >>> with pg.backend.disabled():
+        ...     print(pg.solve(pg.mdps.forest()).v.round(3))
+        [26.244 29.484 33.484]
+    """
+    return _disabled(_disabled.value | frozenset(paths or FastPath))
+
+
+def enabled(path: FastPath) -> bool:
+    """Tell whether a fast path may be taken."""
+    return path not in _disabled.value
+
+
+def state() -> frozenset[FastPath]:
+    """Return the paths that are off."""
+    return _disabled.value

@@ -1,0 +1,99 @@
+"""Every number that was chosen by timing. They were measured on CPU cores with AVX-512."""
+
+import enum
+
+from pgjax.backend.switch import FastPath, enabled
+
+# The doubles in a vector register, and about the bytes in a core's second-level cache.
+REGISTER, CACHE = 8, 2**20
+# Up to this many states, runs are batched across lanes; above it, matrix products are faster.
+LANE_STATES = 64
+# Transitions up to this size may be copied into every lane.
+COPIED_ENTRIES = 2**16
+
+# An entry in ELL form costs as much as this many dense entries; one in COO form, this many in ELL.
+GATHER_COST, COO_COST = 8, 4
+# Sparse rows up to this length are read by straight-line code.
+UNROLLED_ROW = 16
+# Sampling reads rows up to this length whole, and longer ones by bisection.
+SCANNED_ROW = 48
+
+# Chains with at most this many states are always factorised.
+DIRECT_STATES = 24
+# Sparse chains with more states than this are never made dense.
+DENSE_STATES = 1024
+# Matrices up to this size are inverted pivot by pivot.
+UNBLOCKED_STATES = 16
+# A rough solve takes at most this many products, and checks its progress after each stride.
+ROUGH_PRODUCTS, STRIDE = 48, 8
+
+# A long run returns to Python, which may have been interrupted, after this many operations.
+STRETCH_WORK = 2e8
+# Runs shorter than this are not worth a second program.
+UNINTERRUPTED_WORK = 4e9
+
+
+def step_work(entries: int, table: int) -> int:
+    """Estimate the operations in a step, from the sizes of the transitions and of a policy."""
+    return 2 * entries + 100 * table + 1000
+
+
+def dense_is_faster(states: int, entries_per_row: float) -> bool:
+    """Tell whether sparse transitions are best stored as a dense array."""
+    return states <= 96 or GATHER_COST * entries_per_row >= states
+
+
+def is_matrix_free(states: int, entries: int) -> bool:
+    """Tell whether a model is too large and too sparse for elimination."""
+    return states > DENSE_STATES and entries < states**2 // 2
+
+
+def products_per_factorisation(states: int, product_cost: int) -> int:
+    """Return how many products with a chain cost as much as factorising it."""
+    return (states + 200) * states**2 // (8 * product_cost + 8 * states)
+
+
+def block_size(states: int) -> int:
+    """Return how many states to eliminate at once."""
+    if states <= 6:
+        return 1
+    if states <= LANE_STATES:
+        blocks = -(-states // (4 if states <= DIRECT_STATES else 13))
+        return -(-states // blocks)
+    if states <= 96:
+        return 16
+    # Each block is compiled separately, so a few large ones serve best.
+    blocks, multiple = (3, 8) if states <= 256 else (5, 16)
+    return multiple * -(-states // (blocks * multiple))
+
+
+def pivots_at_once(states: int) -> int:
+    """Return the size of the blocks in which a pivot block is itself inverted."""
+    return 8 if states <= 64 else 16 if states <= 256 else 64
+
+
+class Layout(enum.Enum):
+    """How the runs of a tile are batched."""
+
+    VMAP = "by `jax.vmap`"
+    LANES = "each MDP's runs across lanes"
+    PAIRED_LANES = "every pair of an MDP and a run across lanes"
+
+
+def layout(states: int, entries: int, mdps: int, runs: int) -> Layout:
+    """Choose the layout of a tile that makes `runs` runs on each of some MDPs."""
+    if states > LANE_STATES or not enabled(FastPath.LANES):
+        return Layout.VMAP
+    copyable = mdps > 1 and entries <= COPIED_ENTRIES and enabled(FastPath.PAIRED_LANES)
+    if copyable and runs < REGISTER < 2 * mdps * runs:
+        return Layout.PAIRED_LANES
+    return Layout.LANES if runs > 2 else Layout.VMAP
+
+
+def gains_from_a_batch(states: int, actions: int, mdps: int, runs: int) -> bool:
+    """Tell whether runs are too short to fill registers alone, or have much to share."""
+    if not enabled(FastPath.SEQUENTIAL_RUNS):
+        return True
+    if states <= 32:
+        return mdps > 1 or runs > 2
+    return runs > REGISTER or (runs > 1 and runs * actions > 64)
