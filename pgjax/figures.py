@@ -73,7 +73,7 @@ def figure_2(mdp: MDP | None = None, temperature: float = 0.05) -> Figure:
     gaps = pg.sweep(mdp, method, 400, grid={"step_size": sizes})["gap"].squeeze(["mdp", "seed"])
     figure, panels = _panels(3)
     for ax, size, gap in zip(panels, sizes, gaps.values, strict=True):
-        fit = pg.theory.fit_rate(gap, kind="linear")
+        fit = pg.theory.fit_rate(gap, gaps["step"], kind="linear")
         k, local = np.arange(fit.steps[-1] + 1), (1 + size * temperature) ** -2
         ax.plot(k, gap[k], linewidth=3, alpha=0.7, label=f"measured: ${fit.value:.4g}^k$")
         name = rf"$(1 + \eta\tau)^{{-2k}} = {local:.4g}^k$"

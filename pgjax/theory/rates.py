@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgjax.driver import Result
 from pgjax.model import checks
 
 # A curve that stops falling this far below its peak has met rounding, not a limit of the method.
@@ -39,6 +40,7 @@ def fit_rate(
     errors: Any,
     steps: Any = None,
     *,
+    metric: str = "gap",
     kind: str | None = None,
     tail: float = 0.5,
     floor: float = 0.0,
@@ -49,26 +51,40 @@ def fit_rate(
     describes the steps that were run, and proves nothing about the limit.
 
     Args:
-        errors: One curve, such as `result.history["gap"]` or one run of a sweep.
-        steps: The step of each entry; by default the curve's `step` coordinate, or 0, 1, 2...
+        errors: The `Result` of a run, one curve of a sweep, or an array.
+        steps: The step of each entry. An array needs it; the others know their own.
+        metric: Which of a `Result`'s curves to fit.
         kind: "sublinear", "linear" or "quadratic" to fit that law only. The last needs
             consecutive steps, and its order is fitted too.
         tail: The share of the curve's points to fit, from its end; at least three are used.
         floor: The level at or below which errors mean nothing.
 
     Examples:
-        >>> print(pg.theory.fit_rate(3 * 0.5 ** np.arange(40)))
+        >>> print(pg.theory.fit_rate(3 * 0.5 ** np.arange(40), steps=range(40)))
         linear, 0.5^k
+        >>> result = pg.run(pg.mdps.bandit([1, 0], 0.5), pg.NaturalPG(1.0), steps=200)
+        >>> print(pg.theory.fit_rate(result))
+        linear, 0.367879^k
     """
     if kind not in (None, "sublinear", "linear", "quadratic"):
         raise ValueError(f"kind must be 'sublinear', 'linear' or 'quadratic', got {kind!r}")
     tail = checks.scalar("tail", tail, lambda x: (x > 0) & (x <= 1), "in (0, 1]")
-    if steps is None:
-        steps = getattr(errors, "coords", {}).get("step")
+    if isinstance(errors, Result):
+        if metric not in errors.history:
+            raise ValueError(f"metric must be one of {list(errors.history)}, got {metric!r}")
+        errors, own = errors.history[metric], errors.steps
+    else:
+        coordinates = getattr(errors, "coords", {})
+        # xarray's `get` would number the entries of an axis that has no coordinate.
+        own = coordinates["step"] if "step" in coordinates else None  # noqa: SIM401
     errors = checks.numbers("errors", errors)
     if errors.ndim != 1:
         raise ValueError(f"errors must be one curve, got shape {errors.shape}")
-    steps = np.arange(len(errors)) if steps is None else steps
+    if (steps := own if steps is None else steps) is None:
+        raise ValueError(
+            "errors does not say at which steps it was recorded: pass the run's Result, or "
+            f"steps, such as range({len(errors)}) if every step was saved"
+        )
     steps = checks.shaped("steps", steps, errors.shape, "(points,)")
     if not (np.diff(steps) > 0).all() or (steps < 0).any():
         raise ValueError("steps must increase from 0 or later")
