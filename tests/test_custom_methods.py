@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgjax as pg
+from pgjax.model.sparse import Sparse
 from pgjax.sweeps.grid import Grid
 from pgjax.sweeps.hardware import Hardware
 
@@ -17,11 +18,17 @@ S, A, STEPS = 4, 3, 12
 RNG = np.random.default_rng(0)
 REWARDS = RNG.uniform(size=(S, A))
 REWARDS[1, 0] = -np.inf
-SPARSE = pg.MDP.from_successors(
+DENSE = pg.MDP.from_successors(
     RNG.integers(S, size=(S, A, 2)), RNG.dirichlet([1, 1], (S, A)), REWARDS, 0.8
 )
-DENSE = pg.MDP(SPARSE.transitions, REWARDS, 0.8)
 AVAILABLE, FEATURES = np.isfinite(REWARDS), RNG.normal(size=(S, A, 5))
+SPARSE = pg.MDP.from_successors(
+    RNG.integers(101, size=(101, A, 2)),
+    RNG.dirichlet([1, 1], (101, A)),
+    np.r_[REWARDS, RNG.uniform(size=(101 - S, A))],
+    0.8,
+)
+SPARSE_FEATURES = RNG.normal(size=(101, A, 5))
 
 
 def history(method, mdp=DENSE, **options):
@@ -39,8 +46,8 @@ def value(logits, tau=0.0):
     return jnp.linalg.solve(jnp.eye(S) - 0.8 * chain, income).mean()
 
 
-def network(weights):
-    return jnp.tanh(FEATURES @ weights["hidden"]) @ weights["output"]
+def network(weights, features=FEATURES):
+    return jnp.tanh(features @ weights["hidden"]) @ weights["output"]
 
 
 def network_weights(key):
@@ -126,6 +133,43 @@ def test_an_optimiser_with_a_line_search():
     assert result.history["gap"][-1] < 1e-12
 
 
+def test_polyaks_step_measures_the_loss_from_a_bound_on_the_values():
+    optimiser = optax.chain(optax.scale_by_polyak(max_learning_rate=1e9), optax.sgd(0.01))
+    found = history(pg.GradientAscent(optimiser, temperature=0.1))["value"]
+    logits, bound = np.zeros((S, A)), (REWARDS.max() + 0.1 * np.log(A)) / 0.2
+    evaluate = jax.jit(jax.value_and_grad(value))
+    for recorded in found:
+        expected, slope = map(np.asarray, evaluate(logits, 0.1))
+        assert_allclose(recorded, expected, rtol=1e-10)
+        logits = logits + 0.01 * (bound - expected) / (slope**2).sum() * slope
+    assert (np.diff(found) > 0).all()
+
+
+@pytest.mark.parametrize("optimiser", [optax.polyak_sgd, optax.contrib.momo])
+def test_optimisers_that_need_a_positive_loss_ascend(optimiser):
+    gaps = history(pg.GradientAscent(optimiser()))["gap"]
+    assert (np.diff(gaps) < 0).all()
+
+
+def test_multi_steps_takes_every_other_step():
+    optimiser = optax.MultiSteps(SGD, 2, accumulator_dtype=float)
+    found, expected = history(pg.GradientAscent(optimiser)), history(pg.SoftmaxPG(3.0, 0.0))
+    assert_allclose(found["policy"][::2], expected["policy"][: STEPS // 2 + 1], rtol=1e-12)
+
+
+def test_both_modes_of_sam_agree():
+    sam = partial(optax.contrib.sam, SGD, optax.sgd(0.5))
+    opaque = history(pg.GradientAscent(optax.chain(sam(opaque_mode=True))))["value"]
+    found = history(pg.GradientAscent(sam()))["value"]
+    assert_allclose(found[::2], opaque[: STEPS // 2 + 1], rtol=1e-12)
+    assert (np.diff(opaque) > 0).all()
+
+
+def test_sophia_gets_the_objective_for_its_hessian():
+    gaps = history(pg.GradientAscent(optax.contrib.sophia(0.1), temperature=0.5))["gap"]
+    assert gaps[-1] < gaps[0]
+
+
 @pytest.mark.parametrize(("eta", "tau"), [(2.0, 0.0), (2.0, 0.1), (np.inf, 0.1)])
 def test_kl_mirror_descent_is_npg(eta, tau):
     ours, expected = (history(method(eta, tau)) for method in (pg.MirrorDescent, pg.NaturalPG))
@@ -182,6 +226,10 @@ def adam(x):
     return pg.GradientAscent(optax.adam(x), network, network_weights, penalty=barrier)
 
 
+def sparse_adam(x):
+    return pg.GradientAscent(optax.adam(x), SPARSE_NETWORK, network_weights, penalty=barrier)
+
+
 def euclidean(x):
     return pg.MirrorDescent(0.5, x - 0.1, pg.Euclidean())
 
@@ -194,14 +242,22 @@ def search(x):
     return RandomSearch(x)
 
 
+SPARSE_NETWORK = partial(network, features=SPARSE_FEATURES)
 COOLING = optax.exponential_decay(1.0, 1, 0.5)
 
 
 @pytest.mark.parametrize(
     ("factory", "mdp"),
-    [(adam, DENSE), (adam, SPARSE), (euclidean, SPARSE), (annealed, DENSE), (search, SPARSE)],
+    [
+        (adam, DENSE),
+        (sparse_adam, SPARSE),
+        (euclidean, SPARSE),
+        (annealed, DENSE),
+        (search, SPARSE),
+    ],
 )
 def test_sweep_equals_run_whatever_the_chunking(factory, mdp, monkeypatch):
+    assert isinstance(mdp.dynamics, Sparse) == (mdp is SPARSE)
     methods = [factory(x) for x in (0.1, 0.3)]
     expected = [[history(m, mdp, key=seed)["gap"] for seed in range(8)] for m in methods]
     for width in (3, 64) if factory is search else (64,):
@@ -219,6 +275,8 @@ def test_a_grid_of_learning_rates_is_one_batch():
     [
         (lambda: pg.GradientAscent(0.1), "optimiser"),
         (lambda: pg.GradientAscent(optax.sgd), "optimiser"),
+        (lambda: pg.GradientAscent(optax.lookahead(SGD, 2, 0.5)), "optax.lookahead"),
+        (lambda: pg.GradientAscent(optax.contrib.dpsgd(1.0, 1.0, 1.0, 0)), "dpsgd"),
         (lambda: pg.GradientAscent(SGD, network), "needs parameters"),
         (lambda: pg.GradientAscent(SGD, penalty=0.1), "penalty must be a function"),
         (lambda: pg.GradientAscent(SGD, penalty=lambda x, _: x), "one number"),

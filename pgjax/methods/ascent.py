@@ -1,5 +1,6 @@
-"""Gradient ascent with any parameterisation and any optax optimiser."""
+"""Gradient ascent with any parameterisation and an optax optimiser."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,18 @@ from pgjax.model.arrays import Scalar, on_device
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy
 
+_SEARCHES = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
+_UNSUITED = {
+    optax.LookaheadState: (
+        "optax.lookahead keeps two sets of parameters; pass the optimiser inside it, or write a "
+        "Method whose state holds both"
+    ),
+    optax.contrib.DifferentiallyPrivateAggregateState: (
+        "optax.contrib.dpsgd and differentially_private_aggregate need a gradient for each "
+        "example, and an exact gradient has none; use optax.noisy_sgd"
+    ),
+}
+
 
 class AscentState(NamedTuple):
     """The parameters of the policy, and the optimiser's own state."""
@@ -26,7 +39,10 @@ class GradientAscent(Method):
     """Maximise V(mu) - penalty, with the gradient by automatic differentiation.
 
     Args:
-        optimiser: Any optax optimiser, those with a line search included.
+        optimiser: An optax optimiser, with a line search or wrappers if you like, but not
+            `lookahead` or `dpsgd`. Its loss is B - V(mu) + penalty, where
+            B = (r_max + tau log n) / (1 - gamma) bounds every value, for n actions. With a
+            line search, B is 0.
         logits: A function from the parameters to (S, A) logits. By default they are the logits.
         parameters: Where to start, in place of the run's `init`: a pytree, or a function from a
             random key to one.
@@ -49,6 +65,8 @@ class GradientAscent(Method):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(wrapper := self.optimiser, optax.MultiSteps):
+            self._set(optimiser=optax.GradientTransformationExtraArgs(wrapper.init, wrapper.update))
         if not isinstance(self.optimiser, optax.GradientTransformation):
             raise ValueError(f"optimiser must be like optax.sgd(0.1), got {self.optimiser!r}")
         for name in ("logits", "penalty"):
@@ -60,15 +78,24 @@ class GradientAscent(Method):
     def init(self, mdp: MDP, start: Policy, key: Array) -> AscentState:
         first = self.parameters(key) if callable(self.parameters) else self.parameters
         first = jax.tree.map(on_device, super().init(mdp, start, key) if first is None else first)
-        return AscentState(first, self.optimiser.init(first))
+        inner = self.optimiser.init(first)
+        for kind, reason in _UNSUITED.items():
+            if _holds(inner, kind):
+                raise ValueError(f"optimiser: {reason}")
+        return AscentState(first, inner)
 
     def policy(self, state: AscentState, mdp: MDP) -> Policy:
         return self._policy(state.parameters, mdp)
 
     def step(self, state: AscentState, at: Iterate) -> AscentState:
+        # Polyak's step, MoMo and reduce_on_plateau take the loss to be at least 0. A line search
+        # only compares losses, and the bound would cost it digits.
+        best_income = at.mdp.rewards.max() + self.temperature * math.log(at.mdp.actions)
+        bound = 0.0 if _holds(state.optimiser, _SEARCHES) else best_income / at.mdp.complement
+
         def loss(parameters: Any) -> Array:
             policy = self._policy(parameters, at.mdp)
-            return self._penalty(parameters, policy) - at.evaluate(policy).value
+            return bound - at.evaluate(policy).value + self._penalty(parameters, policy)
 
         def parts(parameters: Any) -> tuple[Array, Array]:
             policy = self._policy(parameters, at.mdp)
@@ -78,7 +105,11 @@ class GradientAscent(Method):
         (penalty, _), pull_back = jax.vjp(parts, state.parameters)
         [slope] = pull_back((jnp.ones_like(penalty), -at.gradient))
         update = optax.with_extra_args_support(self.optimiser).update
-        extras = {"value": penalty - at.value, "grad": slope, "value_fn": loss}
+        extras = {"value": bound - at.value + penalty, "grad": slope, "value_fn": loss}
+        if _holds(state.optimiser, optax.contrib.HutchinsonState):
+            extras["obj_fn"] = loss
+        if _holds(state.optimiser, optax.contrib.SAMState):  # It takes no other argument.
+            extras = {"grad_fn": lambda parameters, _: jax.grad(loss)(parameters)}
         with jax.numpy_dtype_promotion("standard"):  # optax mixes integers with floats.
             updates, inner = update(slope, state.optimiser, state.parameters, **extras)
         return AscentState(optax.apply_updates(state.parameters, updates), inner)
@@ -94,3 +125,9 @@ class GradientAscent(Method):
         if penalty.ndim:
             raise ValueError(f"penalty must return one number, got shape {penalty.shape}")
         return penalty
+
+
+def _holds(state: optax.OptState, kind: type | tuple[type, ...]) -> bool:
+    """Tell whether an optimiser has a part with this kind of state, however it is wrapped."""
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, kind))
+    return any(isinstance(part, kind) for part in parts)
