@@ -9,32 +9,36 @@ from numpy.testing import assert_allclose
 
 import pgjax as pg
 from pgjax.critics import Lookahead, MonteCarlo, Noisy
+from pgjax.model.sparse import Sparse
 
 S, A, DISCOUNT = 4, 3, 0.7
 
 
-def model(sparse):
+def model(copies):
+    """Return an MDP whose transitions go to the next of several copies of its states."""
     rng = np.random.default_rng(0)
     successors, chances = rng.integers(S, size=(S, A, 2)), rng.dirichlet([1, 1], (S, A))
     rewards = rng.uniform(size=(S, A))
     rewards[1, 0] = -np.inf
-    mdp = pg.MDP.from_successors(successors, chances, rewards, DISCOUNT)
-    return mdp if sparse else pg.MDP(mdp.transitions, rewards, DISCOUNT)
+    successors = np.concatenate([successors + S * ((i + 1) % copies) for i in range(copies)])
+    chances, rewards = np.concatenate([chances] * copies), np.concatenate([rewards] * copies)
+    return pg.MDP.from_successors(successors, chances, rewards, DISCOUNT)
 
 
-DENSE, SPARSE = model(False), model(True)
+DENSE, SPARSE = model(1), model(25)
 AVAILABLE = np.asarray(DENSE.available)
 POLICY = np.asarray(pg.random_policy(jax.random.key(1), DENSE))
 LOG = np.log(np.where(AVAILABLE, POLICY, 1))
 
 
 def estimate(at):
-    return {"q": at.method.critic.q(at), "advantage": at.method.critic.advantage(at)}
+    return {"q": at.method.critic.q(at)[-S:], "advantage": at.method.critic.advantage(at)[-S:]}
 
 
 def estimates(mdp, critic, tau, count):
     """Return independent estimates at one policy, which a step size of 0 keeps."""
-    run = pg.run(mdp, pg.NaturalPG(0.0, tau, critic), count - 1, init=POLICY, record=estimate)
+    policy = np.tile(POLICY, (mdp.states // S, 1))
+    run = pg.run(mdp, pg.NaturalPG(0.0, tau, critic), count - 1, init=policy, record=estimate)
     return jax.tree.map(np.asarray, run.history["estimate"])
 
 
@@ -47,6 +51,11 @@ def truncated_q(horizon, tau):
     for _ in range(horizon - 1):
         q = backup((POLICY * (q - tau * LOG)).sum(1))
     return q
+
+
+def test_only_the_large_model_is_stored_sparsely():
+    assert isinstance(SPARSE.dynamics, Sparse)
+    assert not isinstance(DENSE.dynamics, Sparse)
 
 
 def test_noise_is_bounded_uniform_and_fresh_at_each_step():

@@ -14,6 +14,7 @@ import pgjax as pg
 from pgjax import loglinear
 from pgjax.features import Gaussian, NeuralTangent, OneHot
 from pgjax.loglinear.regression import Regression, gram, span_of
+from pgjax.model.sparse import Sparse
 from pgjax.sweeps.hardware import Hardware
 
 S, A, D, TAU = 4, 3, 5, 0.3
@@ -281,17 +282,19 @@ def test_features():
 
 
 @pytest.mark.parametrize(
-    ("method", "axis", "features", "generator"),
+    ("method", "axis", "features", "states"),
     [
-        (pg.LogLinearNPG, "step_size", Gaussian(D), pg.mdps.uniform),
-        (pg.LogLinearNPG, "step_size", problem(0)[1], partial(pg.mdps.garnet, branching=2)),
-        (pg.QNPG, "radius", NeuralTangent(2, Gaussian(2)), partial(pg.mdps.garnet, branching=2)),
-        (pg.QNPG, "radius", problem(0)[1], pg.mdps.uniform),
+        (pg.LogLinearNPG, "step_size", Gaussian(D), S),
+        (pg.LogLinearNPG, "step_size", np.random.default_rng(0).normal(size=(101, A, D)) / 3, 101),
+        (pg.QNPG, "radius", NeuralTangent(2, Gaussian(2)), 101),
+        (pg.QNPG, "radius", problem(0)[1], S),
     ],
     ids=["npg-drawn-dense", "npg-given-sparse", "q-drawn-sparse", "q-given-dense"],
 )
-def test_sweep_equals_run_whatever_the_chunking(method, axis, features, generator, monkeypatch):
-    mdps = [generator(key, S, A, discount=0.8) for key in range(2)]
+def test_sweep_equals_run_whatever_the_chunking(method, axis, features, states, monkeypatch):
+    generator = pg.mdps.uniform if states == S else partial(pg.mdps.garnet, branching=2)
+    mdps = [generator(key, states, A, discount=0.8) for key in range(2)]
+    assert isinstance(mdps[0].dynamics, Sparse) == (states > S)
     grid, drawn = (
         {axis: [0.5, 2.0], "temperature": [TAU, 0.5]},
         not isinstance(features, np.ndarray),
