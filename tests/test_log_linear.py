@@ -148,7 +148,7 @@ def test_q_npg_direction_meets_the_optimality_conditions(radius, kind):
 @jax.jit
 def within_ball(design, weights, target, radius):
     span = span_of(gram(design, jnp.ones_like(weights)))
-    return Regression(design, weights, target).solve_within(span, radius)
+    return Regression(design, weights, target).solve_within(span, radius).w
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -184,7 +184,7 @@ def test_least_squares_with_few_and_many_features(d):
     target, root = random.normal(size=(40, 3)), np.sqrt(weights).ravel()
     expected = np.linalg.lstsq(root[:, None] * design.reshape(-1, d), root * target.ravel())[0]
     fit = Regression(design, weights, target)
-    np.testing.assert_allclose(fit.solve(span_of(fit.gram)), expected, atol=1e-12)
+    np.testing.assert_allclose(fit.solve(span_of(fit.gram)).w, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("kind", ["plain", "masked"])
@@ -195,6 +195,7 @@ def test_one_hot_features_give_tabular_npg(eta, tau, kind):
     options = {"steps": 25, "record": ("gap", "policy"), "init": "random"}
     ours = pg.run(mdp, pg.LogLinearNPG(OneHot(), eta / (1 + eta * tau), tau), **options)
     tabular = pg.run(mdp, pg.NaturalPG(eta, tau), **options)
+    assert ours.status == pg.Status.OK
     assert tau == 0.5 or tabular.policy[mdp.available].min() < 1e-25
     assert_allclose(ours.history["policy"], tabular.history["policy"], rtol=1e-9)
     assert_allclose(ours.history["gap"], tabular.history["gap"], rtol=1e-4, atol=1e-24)
@@ -213,9 +214,55 @@ def test_duplicated_features_act_as_scaled_ones(method, double):
     assert_allclose(two.history["gap"], one.history["gap"], rtol=tolerance)
     theta = np.tile(one.state.theta, 2) / 2**0.5
     assert_allclose(two.state.theta, theta, atol=tolerance * abs(theta).max())
-    assert blind.status == by_state.status == pg.Status.OK
+    assert one.status == two.status == blind.status == by_state.status == pg.Status.OK
     assert np.asarray(by_state.state.theta).any() == (method is pg.QNPG)
     assert not np.asarray(blind.state.theta).any()
+
+
+@pytest.mark.parametrize("double", [True, False], ids=["float64", "float32"])
+def test_a_change_of_basis_changes_nothing_or_is_flagged(double):
+    """The natural gradient depends only on the span of the features."""
+    features, faint = problem(1)[1], 1e-9 if double else 1e-4
+    scaled, collinear = features.copy(), features.copy()
+    scaled[..., 0] *= faint
+    collinear[..., 0] = features[..., 1] + faint * features[..., 0]
+    mixed = features @ (np.eye(D) + np.tri(D))
+    with jax.enable_x64(double):
+        plain, mild, *lossy = (
+            pg.run(problem(1)[0], pg.LogLinearNPG(x, 2.0, TAU), 30)
+            for x in (features, mixed, scaled, collinear)
+        )
+    assert plain.status == mild.status == pg.Status.OK
+    assert_allclose(mild.policy, plain.policy, atol=1e-11 if double else 1e-4)
+    for result in lossy:
+        assert np.abs(np.subtract(result.policy, plain.policy)).max() > 0.01
+        assert result.status == pg.Status.IMPRECISE
+
+
+def test_a_collapsed_q_npg_policy_is_flagged_where_float32_fails():
+    features = np.random.default_rng(0).normal(size=(S, A, S * A)) / 5
+    runs = {}
+    for double in True, False:
+        with jax.enable_x64(double):
+            runs[double] = pg.run(problem(1)[0], pg.QNPG(features, 1000.0, 0.03), 30)
+    assert np.abs(np.subtract(runs[True].policy, runs[False].policy)).max() > 0.01
+    assert runs[False].status == pg.Status.IMPRECISE
+
+
+def test_weights_that_underflow_are_flagged_only_once_they_decide_the_gap(float32):
+    method = pg.LogLinearNPG(OneHot(), 4.0)
+    runs = [pg.run(pg.mdps.bandit([1, second, 0]), method, 20) for second in (0.9, 0.0)]
+    assert runs[0].status == pg.Status.OK
+    assert_allclose(runs[0].history["gap"][-1], 0.1 / (1 + np.exp(8)), rtol=1e-4)
+    assert runs[1].history["gap"][-1] > 4 * np.exp(-80)
+    assert runs[1].status == pg.Status.IMPRECISE
+
+
+@pytest.mark.parametrize("kind", ["redundant", "masked", "unreachable"])
+@pytest.mark.parametrize("method", [pg.LogLinearNPG, pg.QNPG])
+def test_what_the_regression_need_not_see_is_not_flagged(method, kind, float32):
+    mdp, features = problem(0, kind)
+    assert pg.run(mdp, method(features, 2.0, TAU), 30).status == pg.Status.OK
 
 
 @pytest.mark.parametrize("kind", ["plain", "masked", "unreachable"])

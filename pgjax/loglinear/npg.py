@@ -8,12 +8,13 @@ from jax import Array, lax
 from pgjax.critics import Critic, Exact
 from pgjax.evaluation.iterate import Iterate
 from pgjax.features import Features, check_features, realise
-from pgjax.loglinear.regression import Regression, Span, centre, gram, span_of
+from pgjax.loglinear.regression import Fit, Regression, Span, centre, gram, span_of
 from pgjax.methods.base import Method
 from pgjax.model import checks
-from pgjax.model.arrays import Scalar, einsum, epsilon
+from pgjax.model.arrays import Scalar, einsum, epsilon, ratio
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy, uniform_policy
+from pgjax.model.status import Status
 from pgjax.step_sizes import StepSize
 
 
@@ -24,11 +25,15 @@ class LogLinearState(NamedTuple):
         theta: The parameters, shaped (d,).
         features: phi, shaped (S, A, d).
         span: The directions that the method's regression can see.
+        reachable: The states that have a weight in that regression, however small.
+        error: An estimate of what the regressions' rounding has done to each logit, shaped (S, A).
     """
 
     theta: Array
     features: Array
     span: Span
+    reachable: Array
+    error: Array
 
 
 class LogLinear(Method):
@@ -51,8 +56,8 @@ class LogLinear(Method):
         """Return what the regression predicts, shaped (S, A)."""
         raise NotImplementedError
 
-    def direction(self, state: LogLinearState, at: Iterate) -> Array:
-        """Return w_t, the solution of the regression."""
+    def fit(self, state: LogLinearState, at: Iterate) -> Fit:
+        """Solve the regression, for w_t."""
         raise NotImplementedError
 
     def regression(self, state: LogLinearState, at: Iterate, critic: Critic) -> Regression:
@@ -64,11 +69,21 @@ class LogLinear(Method):
         features, even = realise(self.features, key, mdp), uniform_policy(mdp)
         logits = jnp.where(start.log == -jnp.inf, jnp.log(epsilon()), start.log)
         fit = Regression(centre(features, even), even, logits - start.log.max(-1, keepdims=True))
-        seen = gram(self.design(features, even), jnp.where(_reachable(mdp)[:, None], even, 0))
-        return LogLinearState(fit.solve(span_of(fit.gram)), features, span_of(seen))
+        (theta, error), reachable = fit.solve(span_of(fit.gram)), _reachable(mdp)
+        seen = gram(self.design(features, even), jnp.where(reachable[:, None], even, 0))
+        return LogLinearState(theta, features, span_of(seen), reachable, error)
 
     def policy(self, state: LogLinearState, mdp: MDP) -> Policy:
         return Policy.softmax(einsum("sad,d->sa", state.features, state.theta), mdp.available)
+
+    def _advance(
+        self, state: LogLinearState, at: Iterate, slope: Array, error: Array
+    ) -> LogLinearState:
+        """Step along `slope`, whose logits have this error. Entropy shrinks the earlier errors."""
+        eta, error = self.eta(at), jnp.where(state.reachable[:, None], error, 0)
+        theta = at.flagged(state.theta + eta * slope, _shows(state.error, at), Status.IMPRECISE)
+        error = abs(1 - eta * self.tau) * state.error + eta * error
+        return state._replace(theta=theta, error=lax.stop_gradient(error))
 
 
 class LogLinearNPG(LogLinear):
@@ -108,11 +123,22 @@ class LogLinearNPG(LogLinear):
     def target(self, at: Iterate, critic: Critic) -> Array:
         return critic.advantage(at)
 
-    def direction(self, state: LogLinearState, at: Iterate) -> Array:
+    def fit(self, state: LogLinearState, at: Iterate) -> Fit:
         return self.regression(state, at, self.critic).solve(state.span)
 
     def step(self, state: LogLinearState, at: Iterate) -> LogLinearState:
-        return state._replace(theta=state.theta + self.eta(at) * self.direction(state, at))
+        return self._advance(state, at, *self.fit(state, at))
+
+
+def _shows(error: Array, at: Iterate) -> Array:
+    """Tell whether errors in the logits are large enough to show in the policy or in its gap."""
+    tolerance, moved = epsilon() ** (1 / 3), at.policy * jnp.minimum(error, 1)
+    # The gap is of the order of an advantage, times the larger of its action's probability now
+    # and after a step of soft policy iteration.
+    gain = jnp.where(at.advantage > 0, ratio(at.advantage, at.temperature, jnp.inf), 0)
+    gap = jnp.exp(jnp.minimum(at.distribution.finite_log + gain, 0)) * abs(at.advantage)
+    allowed = tolerance * gap.max() + epsilon() * at.temperature
+    return ((moved > tolerance) | (moved * abs(at.advantage) > allowed)).any()
 
 
 def _reachable(mdp: MDP) -> Array:

@@ -8,6 +8,7 @@ from jax import Array
 from pgjax.critics import Critic, Exact
 from pgjax.evaluation.iterate import Iterate
 from pgjax.loglinear.npg import LogLinear, LogLinearState
+from pgjax.loglinear.regression import Fit
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, float_type
 
@@ -54,9 +55,9 @@ class QNPG(LogLinear):
     def target(self, at: Iterate, critic: Critic) -> Array:
         return critic.q(at)
 
-    def direction(self, state: LogLinearState, at: Iterate) -> Array:
+    def fit(self, state: LogLinearState, at: Iterate) -> Fit:
         return self.regression(state, at, self.critic).solve_within(state.span, self.radius)
 
     def step(self, state: LogLinearState, at: Iterate) -> LogLinearState:
-        gradient = self.direction(state, at) - self.temperature * state.theta
-        return state._replace(theta=state.theta + self.eta(at) * gradient)
+        w, error = self.fit(state, at)
+        return self._advance(state, at, w - self.temperature * state.theta, error)

@@ -43,7 +43,7 @@ def scores(at: Iterate) -> Array:
 def direction(at: Iterate) -> Array:
     """w_t, the solution of the method's regression, shaped (d,)."""
     state = _state(at)
-    return at.method.direction(state, at)
+    return at.method.fit(state, at).w
 
 
 def fisher(at: Iterate) -> Array:

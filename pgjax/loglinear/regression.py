@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from pgjax.backend.batching import LANE_STATES, lanewise
-from pgjax.model.arrays import Scalar, einsum, epsilon, float_type, ratio
+from pgjax.model.arrays import Scalar, einsum, epsilon, float_type, on_device, ratio
 
 _REFINEMENTS = 2
 _NEWTON_STEPS = 200
@@ -31,6 +32,18 @@ class Span(NamedTuple):
 
     projector: Array
     sizes: Array
+
+
+class Fit(NamedTuple):
+    """The solution of a regression, and how far each of its predictions can be trusted.
+
+    Attributes:
+        w: The minimiser, shaped (d,).
+        error: An estimate of what rounding did to w . design, shaped (S, A).
+    """
+
+    w: Array
+    error: Array
 
 
 class Regression:
@@ -53,11 +66,11 @@ class Regression:
         """Return w . design - target, shaped (S, A)."""
         return einsum("sad,d->sa", self.design, w) - self.target
 
-    def solve(self, span: Span) -> Array:
+    def solve(self, span: Span) -> Fit:
         """Return the minimiser of least norm, G^+ b."""
-        return _solver(self.gram, 0.0, span)(self.moment)
+        return self._fit(span, 0.0, float(jnp.finfo(float_type()).max))
 
-    def solve_within(self, span: Span, radius: Scalar) -> Array:
+    def solve_within(self, span: Span, radius: Scalar) -> Fit:
         """Return the minimiser over ||w|| <= radius: (G + ridge I)^+ b, for the least ridge."""
         matrix, moment = self.gram, self.moment
 
@@ -69,9 +82,32 @@ class Regression:
         ridge = lax.custom_root(
             overshoot, found, lambda _, root: root, lambda slope, y: y / slope(jnp.ones_like(y))
         )
-        w = _solver(matrix, ridge, span)(moment)
+        w, error = self._fit(span, ridge, radius)
         # Only rounding can have left w outside the ball.
-        return w / lax.stop_gradient(jnp.maximum(_polar(w)[0] / radius, 1))
+        return Fit(w / lax.stop_gradient(jnp.maximum(_polar(w)[0] / radius, 1)), error)
+
+    def _fit(self, span: Span, ridge: Scalar, radius: Scalar) -> Fit:
+        """Solve, and estimate the error from one more refinement, which is not applied.
+
+        That misses a direction which the solver drops. Such directions are what remains of a
+        generic vector x under x -> x - G^+ G x. A redundant one changes no prediction. Where
+        another does, and has not halved in the second round, the whole residual is in doubt, as
+        far as the radius allows.
+        """
+        solve = _solver(self.gram, ridge, span)
+
+        def correction(x: Array, b: Scalar) -> Array:
+            return solve(b - _apply(self.gram, x) - ridge * x)
+
+        w = solve(self.moment)
+        probe = on_device(np.random.default_rng(0).normal(size=len(w)))
+        probe += correction(probe, 0.0)
+        lost = probe + correction(probe, 0.0)
+        vectors = jnp.stack([correction(w, self.moment), probe, lost])
+        moved, damped, dropped = abs(einsum("sad,kd->ksa", self.design, vectors))
+        noise = einsum("sad,d->sa", abs(self.design), epsilon() ** 0.7 * abs(lost) + 16 * epsilon())
+        doubt = jnp.minimum(abs(self.residual(w)), radius * dropped)
+        return Fit(w, lax.stop_gradient(jnp.where(dropped > noise + damped / 2, doubt, moved)))
 
 
 def gram(design: Array, weights: Array) -> Array:
