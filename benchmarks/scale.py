@@ -18,7 +18,8 @@ jax.config.update("jax_enable_x64", True)
 def sweep(count, states, actions, sizes, steps, stored=False):
     mdps = pg.mdps.ensemble(pg.mdps.uniform, count, states=states, actions=actions, discount=0.99)
     grid = {"step_size": np.geomspace(0.01, 10, sizes)}
-    with tempfile.TemporaryDirectory() as folder:
+    # The system's temporary folder may be in memory, where syncing is free.
+    with tempfile.TemporaryDirectory(dir=".") as folder:
         data = pg.sweep(mdps, pg.NaturalPG, steps, grid=grid, store=folder if stored else None)
         assert not data["status"].any()
 

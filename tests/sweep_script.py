@@ -1,12 +1,13 @@
 """A sweep into a store, as a process for the tests to kill: STORE [PORT PROCESSES RANK]."""
 
 import os
+import signal
 import sys
 
 import jax
 
 import pgjax as pg
-from pgjax.sweeps import api
+from pgjax.sweeps import resume
 
 
 def sweep(store=None, count=240, steps=400):
@@ -21,11 +22,12 @@ def main(store, cache):
     jax.config.update("jax_platforms", "cpu")  # a GPU would finish before it could be killed
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    api._BLOCK_WORK = 0  # one tile a block, so that there are many
+    resume._BLOCK_WORK = 0  # one tile a block, so that there are many
     sweep(store, steps=int(os.environ.get("STEPS", 400)))
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     if len(sys.argv) > 2:
         # A sweep needs no collectives, whose transport would listen beyond loopback.
         jax.config.update("jax_cpu_collectives_implementation", None)

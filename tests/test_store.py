@@ -1,6 +1,7 @@
 """Stored sweeps: resuming, refusing, and surviving what clusters do to jobs."""
 
 import errno
+import json
 import multiprocessing
 import os
 import random
@@ -10,10 +11,13 @@ import socket
 import subprocess
 import sys
 import time
+import types
 from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 import sweep_script
@@ -22,8 +26,11 @@ import zarr
 from numpy.testing import assert_allclose
 
 import pgjax as pg
-from pgjax.sweeps import api, engine
-from pgjax.sweeps.fingerprint import digest
+from pgjax.backend.digest import digest
+from pgjax.cli.folder import discard_store
+from pgjax.model import atomic
+from pgjax.sweeps import engine, fingerprint, recheck, resume
+from pgjax.sweeps.store import DifferentSweep, Store
 
 
 def ensemble(seed=0, discount=0.9):
@@ -40,21 +47,140 @@ def contents(path):
     return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
+class Tilted(pg.Method):
+    """NPG, whose step is `tilt` times as long from step `after` on if it is above `above`."""
+
+    step_size: float
+    tilt: float = 1.0
+    after: float = 0.0
+    above: float = 0.0
+    chaos: float = 0.0
+
+    def step(self, logits, at):
+        tilted = (at.k.astype(float) >= self.after) & (self.step_size > self.above)
+        moved = logits + jnp.where(tilted, self.tilt, 1) * self.step_size * at.advantage
+        return moved + self.chaos * jnp.sin(50 * moved)
+
+
+def lost(at):
+    return at.value < 0
+
+
+def own(store, rewards=(1.0, 2.0), **settings):
+    mdps = [pg.mdps.bandit([reward, 0.5, 0.0], 0.5) for reward in rewards]
+    method, grid = partial(Tilted, **settings), {"step_size": [0.5, 1.0, 3.0]}
+    return pg.sweep(mdps, method, 40, grid=grid, record=("gap", lost), store=store)
+
+
+def unpacked(name, path):
+    """Unpack an unfinished store that version 0.1.0 wrote of `small`, or of `own` in float32."""
+    shutil.unpack_archive(Path(__file__).parent / "data" / f"{name}.zip", path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _three_runs_a_block(request, monkeypatch):
+    if "launch" not in request.fixturenames:
+        monkeypatch.setattr(resume, "_BLOCK_WORK", 0)
+        monkeypatch.setattr(engine.Hardware, "width", lambda *_: 3)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The blocks that have been computed."""
+    blocks, regions = engine.Engine.blocks, []
+
+    def noting(*arguments):
+        for region, arrays in blocks(*arguments):
+            regions.append(region)
+            yield region, arrays
+
+    monkeypatch.setattr(engine.Engine, "blocks", noting)
+    return regions
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    return lambda name="newer": monkeypatch.setattr(fingerprint, "_installation", lambda: name)
+
+
+def forget(store, *block):
+    store.joinpath("status", "c", *map(str, block)).unlink()
+
+
 def test_plain_xarray_reads_the_store(tmp_path):
     small(tmp_path / "new" / "a.zarr")
     stored = xarray.open_zarr(tmp_path / "new" / "a.zarr")
     xarray.testing.assert_equal(stored, small(None))
     assert stored["step_size"].values.tolist() == ["=1+1", "007", "NA"]
-    assert stored.attrs["pgjax_format"] == 1
+    assert stored.attrs["pgjax_format"] == 2
     assert f"jax {jax.__version__}" in stored.attrs["versions"]
 
 
-def test_an_unfinished_store_of_format_1_is_resumed(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "data" / "store-v1.zip", tmp_path)
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_result_is_an_ordinary_dataset_and_a_copy_is_no_store(tmp_path, version):
+    store = unpacked("store-v1", tmp_path / "a") if version == 1 else tmp_path / "a"
+    data = small(store)
+    data.to_netcdf(tmp_path / "a.nc")
+    xarray.testing.assert_equal(xarray.load_dataset(tmp_path / "a.nc"), small(None))
+    opened = xarray.open_zarr(store, chunks=None)
+    for i, copy in enumerate(
+        [data, data.isel(mdp=[0, 1]), opened, opened[["status"]].isel(mdp=[0])]
+    ):
+        copy.to_zarr(path := tmp_path / f"copy{i}")
+        before = contents(path)
+        for use in (small, discard_store):
+            with pytest.raises(ValueError, match="choose another path"):
+                use(path)
+        assert contents(path) == before
+    (store / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="your own data"):
+        discard_store(store)
+    (store / "notes.txt").unlink()
+    discard_store(store)
+    assert os.listdir(store) == []
+
+
+def test_an_unfinished_store_of_format_1_is_resumed(tmp_path, computed):
+    unpacked("store-v1", tmp_path)
     kept = {file: data for file, data in contents(tmp_path).items() if "c/2/" not in str(file)}
     assert (xarray.open_zarr(tmp_path)["status"] == pg.Status.PENDING).sum() == 9
     xarray.testing.assert_allclose(small(tmp_path), small(None), rtol=1e-13, atol=0)
     assert kept.items() <= contents(tmp_path).items()
+    computed.clear()
+    small(tmp_path)
+    assert not computed
+
+
+def test_a_users_method_resumes_a_store_of_format_1(tmp_path, float32):
+    before = contents(unpacked("store-v1-own", tmp_path))
+    for changes in ({"tilt": 1.1, "after": 15.0}, {"rewards": (1.1, 2.0)}):
+        with pytest.raises(DifferentSweep, match="computed again"):
+            own(tmp_path, **changes)
+    assert contents(tmp_path) == before
+    assert (xarray.open_zarr(tmp_path)["status"][1] == pg.Status.PENDING).all()
+    xarray.testing.assert_allclose(own(tmp_path), own(None), rtol=1e-3, atol=1e-30)
+
+
+def test_a_store_of_format_1_refuses_another_sweep(tmp_path):
+    before = contents(unpacked("store-v1", tmp_path))
+    for part, changes in [
+        ("results", {"mdps": ensemble(seed=1)}),
+        ("results", {"grid": {"step_size": {"=1+1": 0.1, "007": 1.0, "NA": 3.0001}}}),
+        ("step_size axis", {"grid": {"step_size": [0.1, 1.0, 3.0]}}),
+        ("seed axis", {"seeds": [1]}),
+    ]:
+        with pytest.raises(DifferentSweep, match=f"other {part}"):
+            small(tmp_path, **changes)
+    assert contents(tmp_path) == before
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    small(tmp_path)
+    (tmp_path / "status" / "pgjax.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match="needs a newer pgjax"):
+        small(tmp_path)
 
 
 def test_another_sweep_is_refused_and_changes_nothing(tmp_path):
@@ -68,7 +194,10 @@ def test_another_sweep_is_refused_and_changes_nothing(tmp_path):
         ("steps", {"steps": 6}),
         ("init", {"init": "random"}),
         ("seeds", {"seeds": 2}),
-        ("record", {"record": {"value": "gap"}}),
+        ("rho", {"rho": [1, 0, 0]}),
+        ("save_at", {"save_at": [0, 5]}),
+        ("record", {"record": "gap"}),
+        ("method or metrics", {"record": {"value": "gap"}}),
     ]:
         with pytest.raises(ValueError, match=f"different sweep .other {part}"):
             small(tmp_path, **changes)
@@ -88,43 +217,239 @@ def test_other_folders_and_files_are_refused(tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_digests_see_into_closures_and_code():
-    def method(source):
-        scope = {"pg": pg, "optax": optax, "__name__": __name__}
-        exec(compile(source, "notebook.py", "exec"), scope)
-        return digest(scope["method"])
+def test_digests_tell_programs_apart_by_what_they_compute():
+    def of(function):
+        return digest(jax.make_jaxpr(function)(np.ones(3), np.ones(3)))
 
-    own = "c = {}\nclass M(pg.Method):\n  def step(self, x, at): return x {} c\nmethod = M()"
-    sources = [
-        *(f"method = pg.NaturalPG(optax.linear_schedule({x}, 0, 9))" for x in (1, 2)),
-        *(f"method = pg.NaturalPG(lambda k: {x} / (k + 1))" for x in (1, 2)),
-        *(own.format(*pair) for pair in ((1, "+"), (1, "-"), (2, "+"))),
-    ]
-    assert list(map(method, sources)) == list(map(method, sources))
-    assert len(set(map(method, sources))) == len(sources)
+    def programs():
+        table, key = np.arange(3.0), jax.random.key
+        return [
+            *(lambda x, y, c=c: x * c for c in (0.0, -0.0, 1.0, 1 + 2**-52, table, table + 1)),
+            *(lambda x, y, c=c: jax.jit(lambda x: x * c)(x) for c in (table, table + 1)),
+            *(lambda x, y, n=n: jax.lax.fori_loop(0, n, lambda _, x: x + y, x) for n in (2, 3)),
+            *(lambda x, y, k=k: jax.random.normal(k) for k in (key(0), key(1))),
+            *(lambda x, y, c=c: jax.nn.relu(x + c) for c in (1, 2)),
+            lambda x, y: x - y,
+            lambda x, y: y - x,
+        ]
+
+    digests = list(map(of, programs()))
+    assert digests == list(map(of, programs())) and len(set(digests)) == len(digests)
+    assert "+" not in "".join(digests)
+    sin, cos = (of(lambda x, y, f=f: jax.pure_callback(f, x, x)) for f in (np.sin, np.cos))
+    assert sin != cos and sin.split("+")[0] == cos.split("+")[0]
 
 
-def test_a_full_disk_is_reported_and_only_the_rest_is_computed_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "_BLOCK_WORK", 0)
-    monkeypatch.setattr(engine.Hardware, "width", lambda *_: 3)
-    write, written = zarr.Array.__setitem__, []
+HELPER = """
+import dataclasses
+SCALE, GLOBAL = 1.0, 1.0
+def boost(x): return 1.0 * x
+class Tools:
+    attribute = 1.0
+    @staticmethod
+    def static(x): return GLOBAL * x
+@dataclasses.dataclass(slots=True)
+class Slots:
+    value: float
+slots = Slots(1.0)
+"""
 
-    def failing(array, where, values):
-        written.append(array.basename)
-        if written.count("status") == 3:
+
+def helped(old="", new=""):
+    """Return a method that reads from a module, as a new process would after an edit of it."""
+    helper = types.ModuleType(__name__)
+    exec(HELPER.replace(old, new), vars(helper))
+
+    class Helped(pg.Method):
+        step_size: float
+
+        def step(self, logits, at):
+            scale = helper.SCALE * helper.Tools.attribute * helper.slots.value * self.step_size
+            return logits + scale * helper.Tools.static(helper.boost(at.advantage))
+
+    return Helped
+
+
+def test_an_edit_is_refused_however_it_reaches_the_run(tmp_path, computed):
+    small(tmp_path, method=helped())
+    forget(tmp_path, 6, 0, 0)
+    before, _ = contents(tmp_path), computed.clear()
+    for edit in [
+        ("1.0 * x", "2.0 * x"),
+        ("= 1.0, 1.0", "= 2.0, 1.0"),
+        ("= 1.0, 1.0", "= 1.0, 2.0"),
+        ("attribute = 1.0", "attribute = 1.0000000000000002"),
+        ("Slots(1.0)", "Slots(2.0)"),
+    ]:
+        with pytest.raises(DifferentSweep, match="other method"):
+            small(tmp_path, method=helped(*edit))
+    assert contents(tmp_path) == before and not computed
+
+
+def test_the_same_program_from_other_source_is_read_without_computing(tmp_path, computed):
+    def schedule(folder, rate):
+        source, scope = Path(optax.schedules._schedule.__file__).read_text(), {}
+        exec(compile(source, f"{folder}/optax/schedules/_schedule.py", "exec"), scope)
+        return pg.NaturalPG(scope["exponential_decay"](1.0, 2, rate))
+
+    data = small(tmp_path, method=pg.NaturalPG(optax.exponential_decay(1.0, 2, 0.5)), grid=None)
+    assert not data["status"].any()
+    computed.clear()
+    xarray.testing.assert_equal(small(tmp_path, method=schedule("elsewhere", 0.5), grid=None), data)
+    with pytest.raises(DifferentSweep):
+        small(tmp_path, method=schedule("elsewhere", 0.4), grid=None)
+    assert not computed
+
+
+def test_built_in_code_is_traced_once(tmp_path, monkeypatch):
+    small(tmp_path / "a")
+    monkeypatch.setattr(pg.NaturalPG, "step", None)
+    monkeypatch.setattr("pgjax.sweeps.api.Record.__call__", None)
+    assert not small(tmp_path / "b", mdps=ensemble(seed=1))["status"].any()
+
+
+def test_an_edit_behind_a_host_callback_is_refused(tmp_path, computed):
+    def double(x):
+        return scale * x
+
+    def metric(at):
+        return jax.pure_callback(double, at.value, at.value, vmap_method="expand_dims")
+
+    scale, options = 2, {"mdps": pg.mdps.forest(), "method": pg.NaturalPG(1.0), "grid": None}
+    data = small(tmp_path, record=metric, **options)
+    xarray.testing.assert_equal(small(tmp_path, record=metric, **options), data)
+    assert len(computed) == 2
+    scale = 3
+    with pytest.raises(DifferentSweep, match="computed again"):
+        small(tmp_path, record=metric, **options)
+
+
+def test_after_an_upgrade_the_numbers_decide(tmp_path, upgrade, monkeypatch):
+    monkeypatch.setattr(engine.Hardware, "width", lambda *_: 1)
+    monkeypatch.setattr(recheck, "_SAMPLE", 1)
+    expected = own(tmp_path).load()
+    forget(tmp_path, 1, 1, 0)
+    before, rounding = contents(tmp_path), {"tilt": 1 + 2**-52}
+    assert expected["gap"][:, 2, :, -1].max() < 1e-20
+    with pytest.raises(DifferentSweep, match="other method"):
+        own(tmp_path, **rounding)
+    upgrade()
+    with pytest.raises(DifferentSweep, match="computed again"):
+        own(tmp_path, tilt=1.001, after=39.0, above=1.0)  # the last step of one grid point
+    with pytest.raises(DifferentSweep, match="other mdps"):
+        own(tmp_path, rewards=(1.0, 2 + 2**-51))
+    assert contents(tmp_path) == before
+    xarray.testing.assert_allclose(own(tmp_path, **rounding), expected, rtol=1e-12, atol=0)
+    with pytest.raises(DifferentSweep, match="other method"):
+        own(tmp_path)
+
+
+def test_amplified_rounding_is_told_from_an_edit(tmp_path, upgrade):
+    stored, rounding = own(tmp_path, chaos=1.0).load(), {"chaos": 1.0, "tilt": 1 + 2**-50}
+    assert abs(own(None, **rounding)["gap"] - stored["gap"]).max() > 0.01
+    upgrade()
+    with pytest.raises(DifferentSweep, match="computed again"):
+        own(tmp_path, chaos=1.0, tilt=1.0001)
+    xarray.testing.assert_equal(own(tmp_path, **rounding), stored)
+
+
+def test_a_job_stops_when_other_code_takes_over_its_store(tmp_path, upgrade, monkeypatch):
+    fill = Store.fill
+
+    def overtaken(store, blocks):
+        monkeypatch.setattr(Store, "fill", fill)
+        upgrade()
+        own(tmp_path, tilt=2.0)
+        fill(store, blocks)
+
+    monkeypatch.setattr(Store, "fill", overtaken)
+    with pytest.raises(ValueError, match="taken over"):
+        own(tmp_path)
+    xarray.testing.assert_equal(own(tmp_path, tilt=2.0), own(None, tilt=2.0))
+
+
+def test_a_block_is_marked_only_once_its_data_is_on_the_disk(tmp_path, monkeypatch):
+    """A power cut keeps the files that were synced, under the names that their folders synced."""
+    sync, replace, synced, marked = os.fsync, Path.replace, {}, []
+
+    def fsync(descriptor):
+        sync(descriptor)
+        folder = os.path.isdir(descriptor)
+        synced[os.fstat(descriptor).st_ino] = os.listdir(descriptor) if folder else []
+
+    def durable(file):
+        names = (x for x in (file, *file.parents) if tmp_path in x.parents)
+        return file.stat().st_ino in synced and all(
+            x.name in synced[x.parent.stat().st_ino] for x in names
+        )
+
+    def checked(draft, path):
+        assert draft.stat().st_ino in synced
+        if (status := tmp_path / "a" / "status" / "c") in path.parents:
+            data = tmp_path / "a" / "value" / "c" / path.relative_to(status) / "0"
+            marked.append(all(map(durable, [data, *tmp_path.rglob("*.json")])))
+        return replace(draft, path)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(Path, "replace", checked)
+    small(tmp_path / "a")
+    assert marked == [True] * 7
+
+
+def test_chunks_that_a_power_cut_left_short_are_pending(tmp_path):
+    unpacked("store-v1", tmp_path)
+    (tmp_path / "value/c/0/0/0/0").write_bytes(bytes(16))
+    (tmp_path / "value/c/1/0/0/0").unlink()
+    (tmp_path / "status/c/3/0/0").write_bytes(b"")
+    xarray.testing.assert_allclose(small(tmp_path), small(None), rtol=1e-13, atol=0)
+
+
+def test_an_empty_mount_point_is_used_in_place(tmp_path):
+    (tmp_path / "lost+found").mkdir()
+    folder = tmp_path.stat().st_ino
+    small(tmp_path)
+    discard_store(tmp_path)
+    assert tmp_path.stat().st_ino == folder and os.listdir(tmp_path) == ["lost+found"]
+
+
+@pytest.mark.parametrize("name", ["V/2", "V\\2", "..", "", "__v", "zarr.json"])
+def test_a_name_that_cannot_be_a_folder_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match="cannot name an array"):
+        small(tmp_path, record={name: "value"})
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_failed_write_leaves_the_older_file(tmp_path):
+    atomic.write({(path := tmp_path / "a"): b"old"})
+    path.chmod(0o600)
+    with pytest.raises(KeyError), atomic.replacing(path) as file:
+        file.write(b"half")
+        raise KeyError
+    assert contents(tmp_path) == {path: b"old"}
+    with atomic.replacing(path) as file:
+        file.write(b"new")
+    assert contents(tmp_path) == {path: b"new"} and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_full_disk_is_reported_and_only_the_rest_is_computed_later(
+    tmp_path, monkeypatch, computed
+):
+    write = atomic.write
+
+    def failing(files):
+        if tmp_path / "status/c/2/0/0" in files:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(array, where, values)
+        write(files)
 
     with monkeypatch.context() as disk, pytest.raises(OSError, match=r"No space left.*resumes"):
-        disk.setattr(zarr.Array, "__setitem__", failing)
+        disk.setattr(atomic, "write", failing)
         small(tmp_path)
     partial_data = xarray.open_zarr(tmp_path)
     assert partial_data["status"][:, 0, 0].values.tolist() == [0] * 2 + [pg.Status.PENDING] * 5
     assert partial_data["value"][3:].isnull().all()
-    fetch, tiles = engine._fetch, []
-    monkeypatch.setattr(engine, "_fetch", lambda *call: tiles.append(1) or fetch(*call))
+    computed.clear()
     resumed = small(tmp_path)
-    assert len(tiles) == 5
+    assert len(computed) == 5
     xarray.testing.assert_equal(resumed, small(None))
 
 
@@ -179,7 +504,7 @@ def assert_complete(store, expected):
 def test_killed_at_twenty_random_moments(tmp_path, launch, cache, expected):
     store, rng = tmp_path / "a.zarr", random.Random(0)
     forked = multiprocessing.get_context("forkserver")  # imports once, not twenty times
-    forked.set_forkserver_preload(["pytest", "pgjax.sweeps.api", "pgjax.sweeps.store"])
+    forked.set_forkserver_preload(["pytest", "pgjax.sweeps.api", "pgjax.sweeps.resume"])
     for _ in range(20):
         before = finished_blocks(store)
         process = forked.Process(target=sweep_script.main, args=(store, cache), daemon=True)
@@ -199,7 +524,7 @@ def test_killed_at_twenty_random_moments(tmp_path, launch, cache, expected):
 
 def test_an_interrupt_does_not_wait_for_long_runs(tmp_path, launch):
     process = launch(tmp_path / "a.zarr", STEPS=str(10**9))
-    wait_for((tmp_path / "a.zarr").exists, process)
+    wait_for((tmp_path / "a.zarr" / "zarr.json").exists, process)
     time.sleep(1)
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=60) == -signal.SIGINT

@@ -4,9 +4,10 @@ import hashlib
 import io
 import itertools
 import json
-import shutil
 from pathlib import Path
 from typing import Any
+
+from pgjax.model import atomic
 
 FORMAT = 1
 LEDGER = ".pgjax.json"
@@ -28,24 +29,17 @@ class Folder:
     def write(self, name: str, content: bytes) -> Path:
         """Write a file whole or not at all."""
         self._require_free(name)
-        self.path.mkdir(parents=True, exist_ok=True)
         # The ledger goes first and lists both versions, in case the process ends in between.
         self._digests[name] = [*self._digest_of(name), hashlib.sha256(content).hexdigest()]
-        self._replace(LEDGER, json.dumps({"format": FORMAT, "files": self._digests}).encode())
-        return self._replace(name, content)
+        ledger = json.dumps({"format": FORMAT, "files": self._digests}).encode()
+        atomic.write({self.path / LEDGER: ledger})
+        atomic.write({self.path / name: content})
+        return self.path / name
 
     def save(self, name: str, figure: Any) -> Path:
         """Write a matplotlib figure, in the format of the name's suffix."""
         figure.savefig(image := io.BytesIO(), format=Path(name).suffix[1:], dpi=200)
         return self.write(name, image.getvalue())
-
-    def _replace(self, name: str, content: bytes) -> Path:
-        draft = self.path / f".{name}.pgjax-draft"
-        try:
-            draft.write_bytes(content)
-            return draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _digest_of(self, name: str) -> list[str]:
         file = self.path / name
@@ -67,9 +61,10 @@ class Folder:
 
 
 def discard_store(path: Path) -> None:
-    """Delete the store of an earlier sweep. Anything else at that path stays."""
-    if "pgjax_format" in _read_json(path / "zarr.json").get("attributes", {}):
-        shutil.rmtree(path)
+    """Delete the store of an earlier sweep. Anything else at that path is refused."""
+    from pgjax.sweeps.store import Store  # imports JAX
+
+    Store(path).delete()
 
 
 def _read_json(file: Path) -> dict[str, Any]:

@@ -18,19 +18,13 @@ from pgjax.model.arrays import float_type
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
 from pgjax.model.status import Status
-from pgjax.sweeps import tiling
 from pgjax.sweeps.engine import Arrays, Engine
-from pgjax.sweeps.fingerprint import digest
 from pgjax.sweeps.grid import Grid, MethodSource
 from pgjax.sweeps.models import Collection, MDPSource
 from pgjax.sweeps.progress import progress_bar
 
 if TYPE_CHECKING:
     import xarray
-
-# A block of a store holds about this many operations (a quarter of a second on a CPU core),
-# unless its results would exceed this many bytes.
-_BLOCK_WORK, _BLOCK_BYTES = 1e10, 2**23
 
 
 class Record(Node):
@@ -92,7 +86,9 @@ def sweep(
     renamed = tuple((f"{name}_history" if name in taken else name, f) for name, f in plan.record)
     job = Record(plan.replace(record=renamed))
     if store is not None:
-        return _stored(store, job, models, points, seeds, progress)
+        from pgjax.sweeps.resume import stored_sweep  # Zarr is slow to import
+
+        return stored_sweep(store, job, models, points, seeds, _dataset, progress)
     engine = Engine(job, models, points, seeds)
     with progress_bar(math.prod(engine.shape), progress) as advance:
         return _dataset(engine, plan, engine.collect(advance))
@@ -116,52 +112,6 @@ def plan_for(models: Collection, steps: int, init: Any, *options: Any) -> Plan:
     if not isinstance(init, str):
         against = models.source if isinstance(models.source, list) else [models.source[0]]
     return [Plan.of(mdp, steps, init, *options) for mdp in against][0]  # noqa: RUF015
-
-
-def _stored(
-    path: str | Path,
-    job: Record,
-    models: Collection,
-    grid: Grid,
-    seeds: np.ndarray,
-    progress: bool | None,
-) -> "xarray.Dataset":
-    from pgjax.sweeps.store import Store
-
-    plan = job.plan
-    parts = {
-        "mdps": models.source,
-        "method": grid.methods,
-        "grid": [(name, labels.tolist()) for name, labels in grid.labels.items()],
-        "seeds": seeds,
-        "precision": str(float_type()),
-        **vars(plan),
-        "record": dict(plan.record),
-    }
-    store = Store(path, {name: digest(part) for name, part in parts.items()})
-    if store.exists and next(store.missing(), None) is None:
-        return store.read()
-    engine = Engine(job, models, grid, seeds)
-    if not store.exists:
-        blank = {
-            name: np.broadcast_to(np.zeros((), x.dtype), engine.shape + x.shape)
-            for name, x in engine.outputs.items()
-        }
-        store.create(_dataset(engine, plan, blank), _block(engine, plan.steps))
-    left = sum(math.prod(tiling.extents(region)) for region in store.missing())
-    with progress_bar(left, progress) as advance:
-        for region, arrays in engine.blocks(store.missing(), store.block, advance):
-            store.write(region, arrays)
-    return store.read()
-
-
-def _block(engine: Engine, steps: int) -> tiling.Shape:
-    """Group tiles into blocks that are worth a file, yet cheap to lose."""
-    mdp, runs = engine.mdps.samples[0], math.prod(engine.tile)
-    work = (steps + 1) * (2 * mdp.dynamics.size + 100 * mdp.rewards.size + 1000)
-    tiles = int(min(_BLOCK_WORK / work, _BLOCK_BYTES / engine.bytes_per_run)) // runs
-    group = tiling.fit(tiling.counts(engine.shape, engine.tile), tiles)
-    return tuple(map(min, np.multiply(group, engine.tile).tolist(), engine.shape))
 
 
 def _dataset(engine: Engine, plan: Plan, arrays: Arrays) -> "xarray.Dataset":

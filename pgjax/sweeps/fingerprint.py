@@ -1,96 +1,138 @@
-"""Digests that tell whether two sweeps are the same, across processes and days."""
+"""What tells one sweep from another, across processes, machines and days."""
 
-import hashlib
-import sysconfig
+import platform
 import types
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
+from numpy.lib.introspect import opt_func_info
 
-from pgjax.model.node import Node
+from pgjax.backend.digest import digest, digest_arrays
+from pgjax.mdps.ensembles import Ensemble
+from pgjax.model.arrays import as_array, float_type
+from pgjax.model.mdp import MDP, Names
+from pgjax.sweeps.grid import Grid, Methods
+from pgjax.sweeps.models import Collection
 
-_INSTALLED = (
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
+if TYPE_CHECKING:
+    from pgjax.sweeps.api import Record
 
 
-def digest(value: Any) -> str:
-    """Hash numbers, arrays, containers, classes and functions by what they hold.
+class Fingerprint(NamedTuple):
+    """Digests of a sweep, each under the name of its part.
 
-    A function counts with the values that it closes over. The user's own code also counts with
-    its instructions and the globals it reads; installed code counts by name alone, so that an
-    upgrade does not lock a store.
+    Attributes:
+        data: Values, whose digests no upgrade changes.
+        code: The traced programs, and the arrays that they are given as this version lays them out.
+        environment: All but the user's code that can change those programs.
+        complete: Whether the programs show all of the code. A host callback hides its own.
     """
-    hasher = hashlib.sha256()
-    for part in _parts(value, ()):
-        data = part.encode() if isinstance(part, str) else part
-        hasher.update(len(data).to_bytes(8) + data)
-    return hasher.hexdigest()
+
+    data: dict[str, str]
+    code: dict[str, str]
+    environment: str
+    complete: bool
 
 
-def _parts(value: Any, path: tuple[int, ...]) -> Iterator[str | bytes]:
-    if id(value) in path:
-        yield "cycle"
-    elif isinstance(value, np.ndarray | np.generic | jax.Array):
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)  # type: ignore[arg-type]
-        yield f"{value.dtype}{value.shape}"
-        yield hashlib.sha256(np.ascontiguousarray(value).data).digest()
-    elif isinstance(value, str | bytes | int | float | complex | range | types.EllipsisType | None):
-        yield repr(value)
-    else:
-        members = _members(value)
-        yield str(len(members))
-        for member in members:
-            yield from _parts(member, (*path, id(value)))
+def fingerprint(job: "Record", models: Collection, grid: Grid, seeds: np.ndarray) -> Fingerprint:
+    """Identify a sweep. Nothing is compiled, and built-in code is traced only once."""
+    plan, source = job.plan, models.source
+    job = job.replace(plan=plan.replace(record=tuple(sorted(plan.record, key=lambda x: x[0]))))
+    data: dict[str, Any] = {
+        "mdps": [*_defining_arrays(source), repr(tuple(models.names()))],
+        "grid": [repr((name, labels.tolist())) for name, labels in grid.labels.items()],
+        "seeds": [seeds],
+        "steps": [plan.steps],
+        "init": [plan.init if isinstance(plan.init, str) else plan.init.probabilities],
+        "rho": [plan.rho],
+        "save_at": [plan.save_at],
+        "record": [name for name, _ in job.plan.record],
+        "precision": [str(float_type())],
+    }
+    groups, seed = list(_groups(grid)), np.uint32(0)
+    generators = [_traced(Ensemble.draw, source, seed)] if isinstance(source, Ensemble) else []
+    runs = [
+        _traced(_run, job, mdp.replace(names=Names()), grid.batch(points[:1]), seed)
+        for mdp in models.samples
+        for points in groups
+    ]
+    settings = [(points, grid.batch(points)) for points in groups]
+    code = {
+        "mdps": jax.tree.leaves((source, _shown(generators))),
+        "method or metrics": jax.tree.leaves((job, settings, _shown(runs))),
+    }
+    return Fingerprint(
+        {part: digest_arrays(values) for part, values in data.items()},
+        {part: digest_arrays(values) for part, values in code.items()},
+        digest_arrays([_installation(), jax.default_backend()]),
+        complete=_shown(generators + runs) == generators + runs,
+    )
 
 
-def _members(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
-        return sorted(value.items(), key=lambda item: repr(item[0]))
-    if isinstance(value, tuple | list):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        members: list[Any] = [value.__qualname__, closure]
-        if _is_users(value):
-            read = {name: value.__globals__.get(name) for name in _names(value.__code__)}
-            members += [value.__code__, value.__defaults__, value.__kwdefaults__, read]
-        return members
-    if isinstance(value, type):
-        own = [(n, getattr(f, "fget", f)) for c in value.__mro__ for n, f in vars(c).items()]
-        own = [(n, f) for n, f in own if not n.startswith("__") or n == "__call__"]
-        settings = (int, float, str) if issubclass(value, Node) else ()
-        return [
-            value.__qualname__,
-            [p for p in own if _is_users(p[1]) or isinstance(p[1], settings)],
-        ]
-    if isinstance(value, types.ModuleType):
-        return [value.__name__]
-    if hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
-    return [type(value), getattr(value, "__name__", None), getattr(value, "__dict__", None)]
+def _defining_arrays(source: Ensemble | list[MDP]) -> Iterator[Any]:
+    """Yield what defines the MDPs, but for transitions, whose layout is tuned between versions."""
+    yield len(source)
+    if isinstance(source, Ensemble):
+        yield from jax.tree.leaves((source.seed, source.discount, source.arrays))
+        return
+    for mdp in source:
+        yield from (mdp.rewards, mdp.discount, mdp.discount_rounding, mdp.initial)
+        yield np.flatnonzero([] if mdp.terminal_marks is None else np.asarray(mdp.terminal_marks))
 
 
-def _is_users(function: Any) -> bool:
-    if not isinstance(function, types.FunctionType):
-        return False
-    return not function.__code__.co_filename.startswith((*_INSTALLED, "<frozen"))
+def _groups(grid: Grid) -> Iterator[np.ndarray]:
+    """Yield the grid's points, grouped by the program that they share."""
+    groups = defaultdict(list)
+    for point in range(len(grid.methods)):
+        groups[id(grid.batch(np.array([point])).template)].append(point)
+    return map(np.array, groups.values())
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return set(code.co_names).union(*inner)
+def _run(job: "Record", mdp: MDP, methods: Methods, seed: Array) -> dict[str, Array]:
+    return job(mdp, methods.build({i: x[0] for i, x in methods.varying.items()}), seed)
+
+
+def _traced(function: Callable[..., Any], *arguments: Any) -> str:
+    leaves, structure = jax.tree.flatten(arguments)
+    leaves = [x if isinstance(x, jax.ShapeDtypeStruct) else as_array(x) for x in leaves]
+    # JAX remembers a trace for as long as its function lives, whatever globals have changed.
+    function = function if _is_built_in(structure) else partial(function)
+    return digest(jax.jit(function).trace(*jax.tree.unflatten(structure, leaves)).jaxpr)
+
+
+def _shown(digests: list[str]) -> list[str]:
+    return [each.partition("+")[0] for each in digests]
+
+
+def _is_built_in(part: Any) -> bool:
+    """Tell whether the structure of a pytree holds only this package's classes and functions."""
+    if isinstance(part, jax.tree_util.PyTreeDef):
+        return _is_built_in((part.node_data(), part.children()))
+    if isinstance(part, tuple | list):
+        return all(map(_is_built_in, part))
+    if isinstance(part, type):
+        return part in (tuple, list, dict, types.NoneType) or part.__module__.startswith("pgjax.")
+    if isinstance(part, types.FunctionType):
+        return not part.__closure__ and part.__globals__.get("__name__", "").startswith("pgjax.")
+    return isinstance(part, str | int | float | None)
+
+
+@cache
+def _installation() -> str:
+    """Hash our source, the versions of JAX and of all built on it, and what computes constants."""
+    sources = sorted(file.read_text("utf-8") for file in Path(__file__).parents[1].rglob("*.py"))
+    libraries = {
+        f"{each.name} {each.version}"
+        for each in distributions()
+        if any(need.startswith("jax") for need in each.requires or ())
+    }
+    # NumPy's last digits depend on the processor's instruction set.
+    host = platform.system(), platform.python_version(), np.__version__, opt_func_info("^exp$")
+    return digest_arrays([*sources, *sorted(libraries), jax.__version__, repr(host)])

@@ -1,0 +1,100 @@
+"""A sweep into a store: decides whether the stored runs are its own, and computes the others."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray
+
+from pgjax.driver import Plan
+from pgjax.sweeps import recheck, tiling
+from pgjax.sweeps.engine import Arrays, Engine
+from pgjax.sweeps.fingerprint import Fingerprint, fingerprint
+from pgjax.sweeps.grid import Grid
+from pgjax.sweeps.models import Collection
+from pgjax.sweeps.progress import progress_bar
+from pgjax.sweeps.store import Store, check_names
+
+if TYPE_CHECKING:
+    from pgjax.sweeps.api import Record
+
+# A block of a store holds about this many operations (a quarter of a second on a CPU core),
+# unless its results would exceed this many bytes.
+_BLOCK_WORK, _BLOCK_BYTES = 1e10, 2**23
+
+
+def stored_sweep(
+    path: str | Path,
+    job: "Record",
+    models: Collection,
+    grid: Grid,
+    seeds: np.ndarray,
+    label: Callable[[Engine, Plan, Arrays], xarray.Dataset],
+    progress: bool | None,
+) -> xarray.Dataset:
+    """Begin, resume or read the store of a sweep. `label` makes a Dataset of its arrays."""
+    check_names([*dict(job.plan.record), *grid.labels])
+    store, sweep = Store(path), fingerprint(job, models, grid, seeds)
+    if not (_is_proven(store, sweep) and store.arrays) or any(store.missing()):
+        engine = Engine(job, models, grid, seeds)
+        blank = {
+            name: np.broadcast_to(np.zeros((), x.dtype), engine.shape + x.shape)
+            for name, x in engine.outputs.items()
+        }
+        if not (store.manifest or store.arrays):
+            store.claim(sweep, _block(engine, job.plan.steps))
+        _complete(store, sweep, engine, label(engine, job.plan, blank), progress)
+    with suppress(OSError):  # A finished store may be read-only.
+        store.adopt(sweep)
+    return store.read()
+
+
+def _is_proven(store: Store, sweep: Fingerprint) -> bool:
+    """Tell whether the digests show that a store is this sweep's; refuse it if they show not."""
+    if not (found := store.manifest):
+        return False
+    data = [part for part, digest in found["data"].items() if sweep.data.get(part) != digest]
+    code = [part for part, digest in sweep.code.items() if found["code"].get(part) != digest]
+    if data or (code and found["environment"] == sweep.environment):
+        raise store.different(data or code)
+    return sweep.complete and not code
+
+
+def _complete(
+    store: Store, sweep: Fingerprint, engine: Engine, blank: xarray.Dataset, progress: bool | None
+) -> None:
+    proven = _is_proven(store, sweep)
+    if not store.arrays:
+        store.lay_out(blank)
+    elif not proven:
+        recheck.check_layout(store, blank)
+    pending, computed = list(store.missing()), set()
+    if not proven:
+        recheck.check_results(store, engine, list(store.blocks()), progress)
+    if not pending:
+        return
+
+    def noted() -> Iterator[tiling.Region]:
+        for region in store.missing():
+            computed.add(str(region))
+            yield region
+
+    store.adopt(sweep)
+    with progress_bar(sum(math.prod(tiling.extents(x)) for x in pending), progress) as advance:
+        store.fill(engine.blocks(noted(), store.block, advance))
+    if not proven:
+        # Other jobs wrote these meanwhile, with code that may be another.
+        others = [region for region in pending if str(region) not in computed]
+        recheck.check_results(store, engine, others, progress)
+
+
+def _block(engine: Engine, steps: int) -> tiling.Shape:
+    """Group tiles into blocks that are worth a file, yet cheap to lose."""
+    mdp, runs = engine.mdps.samples[0], math.prod(engine.tile)
+    work = (steps + 1) * (2 * mdp.dynamics.size + 100 * mdp.rewards.size + 1000)
+    tiles = int(min(_BLOCK_WORK / work, _BLOCK_BYTES / engine.bytes_per_run)) // runs
+    group = tiling.fit(tiling.counts(engine.shape, engine.tile), tiles)
+    return tuple(map(min, np.multiply(group, engine.tile).tolist(), engine.shape))
