@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
+from jax._src.interpreters.partial_eval import lower_jaxpr2
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 # Parameters that add nothing to what an equation computes: names, rules for transformations that
@@ -47,7 +48,8 @@ def digest(program: ClosedJaxpr) -> str:
     token of those very objects, which no other process repeats.
     """
     held: list[Any] = []
-    structure = _describe(program, held)
+    # Some operations, such as custom_root from jax 0.11 on, are Python objects until lowered.
+    structure = _describe(lower_jaxpr2(program) if program.is_high else program, held)
     arrays = {id(x): digest_arrays([x]) for x in {id(x): x for x in held}.values() if _is_array(x)}
     shown = _hash(structure, *(arrays.get(id(x), "?") for x in held))
     hidden = [_token(x) for x in held if id(x) not in arrays]
@@ -62,7 +64,8 @@ def digest_arrays(arrays: Iterable[Any]) -> str:
             x = jax.random.key_data(x)
         x = np.asarray(x)
         hasher.update(f"{_repr(x.dtype)}{x.shape}".encode())
-        hasher.update(repr(x.tolist()).encode() if x.dtype.hasobject else x.ravel().view(np.uint8))
+        x = np.array(repr(x.tolist())) if x.dtype.hasobject else x
+        hasher.update(x.ravel().view(np.uint8).data)
     return hasher.hexdigest()
 
 
@@ -73,7 +76,7 @@ def _describe(value: Any, held: list[Any]) -> str:
     if isinstance(value, tuple | list):
         return f"({','.join([_describe(x, held) for x in value])})"
     if isinstance(value, ClosedJaxpr | Jaxpr):
-        # From jax 0.11 on, these are one class.
+        # In later versions of JAX, these are one class.
         jaxpr = value.jaxpr if isinstance(value, ClosedJaxpr) else value
         if (summary := _SUMMARIES.get(jaxpr)) is None:
             summary = _SUMMARIES[jaxpr] = _summarise(jaxpr)
