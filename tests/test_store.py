@@ -123,7 +123,7 @@ def test_a_result_is_an_ordinary_dataset_and_a_copy_is_no_store(tmp_path, versio
     store = unpacked("store-v1", tmp_path / "a") if version == 1 else tmp_path / "a"
     data = small(store)
     data.to_netcdf(tmp_path / "a.nc")
-    xarray.testing.assert_equal(xarray.load_dataset(tmp_path / "a.nc"), small(None))
+    xarray.testing.assert_equal(xarray.load_dataset(tmp_path / "a.nc"), data)
     opened = xarray.open_zarr(store, chunks=None)
     for i, copy in enumerate(
         [data, data.isel(mdp=[0, 1]), opened, opened[["status"]].isel(mdp=[0])]
@@ -221,6 +221,9 @@ def test_digests_tell_programs_apart_by_what_they_compute():
     def of(function):
         return digest(jax.make_jaxpr(function)(np.ones(3), np.ones(3)))
 
+    def root(x, c):
+        return jax.lax.custom_root(lambda z: z - c * x, x, lambda *_: c * x, lambda _, z: z)
+
     def programs():
         table, key = np.arange(3.0), jax.random.key
         return [
@@ -229,6 +232,7 @@ def test_digests_tell_programs_apart_by_what_they_compute():
             *(lambda x, y, n=n: jax.lax.fori_loop(0, n, lambda _, x: x + y, x) for n in (2, 3)),
             *(lambda x, y, k=k: jax.random.normal(k) for k in (key(0), key(1))),
             *(lambda x, y, c=c: jax.nn.relu(x + c) for c in (1, 2)),
+            *(lambda x, y, c=c: root(x, c) for c in (table, table + 1)),
             lambda x, y: x - y,
             lambda x, y: y - x,
         ]
@@ -299,6 +303,17 @@ def test_the_same_program_from_other_source_is_read_without_computing(tmp_path, 
     with pytest.raises(DifferentSweep):
         small(tmp_path, method=schedule("elsewhere", 0.4), grid=None)
     assert not computed
+
+
+def test_a_generator_is_traced_afresh(tmp_path):
+    def generator(key, discount):
+        return pg.mdps.uniform(key, 3, 2, discount).with_initial(start)
+
+    start, mdps = [1, 0, 0], pg.mdps.ensemble(generator, 7, discount=0.9)
+    small(tmp_path, mdps=mdps)
+    start = [0, 1, 0]
+    with pytest.raises(DifferentSweep, match="other mdps"):
+        small(tmp_path, mdps=mdps)
 
 
 def test_built_in_code_is_traced_once(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from pgjax.backend.digest import digest, digest_arrays
 from pgjax.mdps.ensembles import Ensemble
 from pgjax.model.arrays import as_array, float_type
 from pgjax.model.mdp import MDP, Names
+from pgjax.model.policy import Policy
 from pgjax.sweeps.grid import Grid, Methods
 from pgjax.sweeps.models import Collection
 
@@ -50,7 +51,7 @@ def fingerprint(job: "Record", models: Collection, grid: Grid, seeds: np.ndarray
         "grid": [repr((name, labels.tolist())) for name, labels in grid.labels.items()],
         "seeds": [seeds],
         "steps": [plan.steps],
-        "init": [plan.init if isinstance(plan.init, str) else plan.init.probabilities],
+        "init": [plan.init.probabilities if isinstance(plan.init, Policy) else plan.init],
         "rho": [plan.rho],
         "save_at": [plan.save_at],
         "record": [name for name, _ in job.plan.record],

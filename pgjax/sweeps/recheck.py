@@ -96,12 +96,21 @@ def _is_rounding(stored: Arrays, fresh: Arrays, nudged: Iterator[Arrays]) -> boo
         spread = {x: np.maximum(spread[x], _distance(other[x], fresh[x])) for x in stored}
         if all(_within(stored[x], fresh[x], _MARGIN * spread[x]).all() for x in stored):
             return True
-    # A difference of nearly equal numbers may not have moved, yet be one of their last digits.
-    for name, moved in spread.items():
-        history = tuple(range(fresh["status"].ndim, moved.ndim))
-        largest = _size(fresh[name]).max(history, keepdims=True, initial=0)
-        spread[name] = np.where(moved > 0, moved, epsilon() * largest)
+    axes = fresh["status"].ndim
+    spread = {x: _widened(spread[x], _size(fresh[x]), axes) for x in stored}
     return all(_within(stored[x], fresh[x], _MARGIN * spread[x]).all() for x in stored)
+
+
+def _widened(spread: np.ndarray, size: np.ndarray, axes: int) -> np.ndarray:
+    """Allow for what a few nudges miss. The steps follow the first `axes` axes."""
+    if spread.ndim == axes:
+        return spread
+    largest = size.max(tuple(range(axes, size.ndim)), keepdims=True, initial=0)
+    # Once a run has lost all its digits, it may stay off course for longer than any nudged one.
+    lost = (_MARGIN * spread >= size) & (spread > epsilon() ** 0.5 * largest)
+    spread = np.maximum(spread, np.maximum.accumulate(np.where(lost, spread, 0), axes))
+    # A difference of nearly equal numbers may not have moved, yet be one of their last digits.
+    return np.where(spread > 0, spread, epsilon() * largest)
 
 
 def _by_step(arrays: Mapping[str, np.ndarray], axes: int) -> Iterator[np.ndarray]:
