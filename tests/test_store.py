@@ -309,7 +309,8 @@ def test_a_generator_is_traced_afresh(tmp_path):
     def generator(key, discount):
         return pg.mdps.uniform(key, 3, 2, discount).with_initial(start)
 
-    start, mdps = [1, 0, 0], pg.mdps.ensemble(generator, 7, discount=0.9)
+    start = [1, 0, 0]
+    mdps = pg.mdps.ensemble(generator, 7, discount=0.9)
     small(tmp_path, mdps=mdps)
     start = [0, 1, 0]
     with pytest.raises(DifferentSweep, match="other mdps"):
