@@ -1,4 +1,4 @@
-"""Shared test settings: 64-bit mode, strict promotion of ranks and types, and quick compiling."""
+"""Shared test settings: 64-bit mode, and strict promotion of ranks and types."""
 
 import gc
 import itertools
@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import pgjax as pg
-from pgjax.backend import xla
-from pgjax.sweeps import kernel
+from pgjax.backend import programs
 
 os.environ["MPLBACKEND"] = "agg"
 # Several processes share one GPU.
@@ -20,12 +19,6 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
-# Compiling takes most of the time. With XLA_FLAGS set, even to nothing, XLA keeps its defaults.
-_QUICK = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):
-    _QUICK += " --xla_cpu_use_fusion_emitters=false"
-if os.environ.setdefault("XLA_FLAGS", _QUICK) == _QUICK and jax.__version_info__ >= (0, 12):
-    xla._OPTIONS["kernel"]["xla_backend_optimization_level"] = 0
 gc.set_threshold(100_000, 20, 20)
 _tests = itertools.count(1)
 
@@ -39,7 +32,7 @@ def _doctest_names(doctest_namespace):
 def _release_programs():
     """Keep the programs of all tests from using up the process's memory mappings."""
     if next(_tests) % 100 == 0:
-        kernel._compiled.cache_clear()
+        programs.clear()
         jax.clear_caches()
         gc.collect()
 

@@ -17,7 +17,7 @@ from baselines import BASELINES
 from common import machine, race, timed
 
 import pgjax as pg
-from pgjax.sweeps import kernel
+from pgjax.backend import programs
 
 # MDPs, states, actions, step sizes, steps, and the targets for NPG and PG on a CPU.
 WORKLOADS = {
@@ -53,7 +53,7 @@ def measure(name, repeats):
         rivals = {
             k: partial(f, *arrays, 0.99, step_sizes, steps, label) for k, f in baselines.items()
         }
-        kernel._compiled.cache_clear()  # two workloads share a shape
+        programs.clear()  # two workloads share a shape
         figures, data, results = race(ours, rivals, repeats)
         for values in results.values():
             tolerance = 1e-9 if jax.enable_x64.value else 1e-3

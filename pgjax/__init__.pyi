@@ -43,6 +43,7 @@ from .model.policy import project as project
 from .model.policy import random_policy as random_policy
 from .model.policy import uniform_policy as uniform_policy
 from .model.status import Status as Status
+from .model.status import StatusWarning as StatusWarning
 from .sweeps.api import sweep as sweep
 from .theory.checking import check as check
 from .theory.search import falsify as falsify

@@ -24,7 +24,13 @@ from pgjax.model import checks
 from pgjax.model.arrays import as_key, is_traced
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.node import Node, static
-from pgjax.model.policy import Policy, check_policy, random_policy, uniform_policy, with_terminal_rows
+from pgjax.model.policy import (
+    Policy,
+    check_policy,
+    random_policy,
+    uniform_policy,
+    with_terminal_rows,
+)
 from pgjax.model.status import Status, flagged, monitored, summary
 
 MOST_STEPS = 2**31 - 2
@@ -58,7 +64,7 @@ class Result(Node):
 class Plan(Node):
     """The validated options of a run: everything but the MDP, the method and the key."""
 
-    init: str | Policy | Result
+    init: str | Policy | Array | Result
     rho: Array | None
     save_at: Array | None
     solver: Solver[Any]
@@ -67,7 +73,14 @@ class Plan(Node):
 
     @classmethod
     def of(
-        cls, mdp: MDP, steps: int, init: Any, rho: Any, record: metrics.Record, save_at: Any, solver: Any = None
+        cls,
+        mdp: MDP,
+        steps: int,
+        init: Any,
+        rho: Any,
+        record: metrics.Record,
+        save_at: Any,
+        solver: Any = None,
     ) -> "Plan":
         """Validate the options of `run`."""
         if (steps := checks.count("steps", steps, least=0)) > MOST_STEPS:
@@ -125,7 +138,7 @@ def run(
     """
     plan = Plan.of(check_mdp(mdp), steps, init, rho, record, save_at)
     method, key = check_method(method), checks.key(key)
-    return first_sound(lambda s: _launch(mdp, method, plan.replace(solver=s), key), mdp, solver)
+    return first_sound(lambda s: launch(mdp, method, plan.replace(solver=s), key), mdp, solver)
 
 
 def log_spaced(steps: int, count: int = 100) -> np.ndarray:
@@ -147,7 +160,7 @@ def execute(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     return loop.result(*loop.advance(carry, steps=plan.steps + 1))
 
 
-def _launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
+def launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     """Compile and execute a run. A long one goes in stretches, between which Ctrl-C can end it."""
     work = (plan.steps + 1) * tuning.step_work(mdp.dynamics.size, mdp.rewards.size)
     if work < tuning.UNINTERRUPTED_WORK or is_transformed():
@@ -209,7 +222,9 @@ class _Loop(Node):
         if plan.save_at is None:
             return _Carry(state, following, status, slot, table), self.observe(at)
         due = k == plan.save_at[jnp.minimum(slot, plan.saved - 1)]
-        row = at.when(due, self.observe, lambda: jax.tree.map(lambda x: jnp.zeros_like(x[0]), table))
+        row = at.when(
+            due, self.observe, lambda: jax.tree.map(lambda x: jnp.zeros_like(x[0]), table)
+        )
         table = jax.tree.map(partial(_write_row, slot, due), table, row)
         return _Carry(state, following, status, slot + due.astype(k.dtype), table), None
 
@@ -259,7 +274,7 @@ def _begin(mdp: MDP, method: Method, plan: Plan, key: Array) -> tuple[_Loop, _Ca
     return loop, _Carry(start.state, zero, start.status, zero, table)
 
 
-def _start(mdp: MDP, method: Method, init: str | Policy | Result, key: Array) -> Result:
+def _start(mdp: MDP, method: Method, init: Any, key: Array) -> Result:
     name = type(method).__name__
     if isinstance(init, Result):
         if init.method_name != name:
@@ -273,8 +288,9 @@ def _start(mdp: MDP, method: Method, init: str | Policy | Result, key: Array) ->
         init = Policy.of(
             uniform_policy(mdp) if init == "uniform" else random_policy(policy_key, mdp)
         )
-    state, zero = protocol.init(method, mdp, with_terminal_rows(mdp, init), method_key), jnp.int32(0)
-    return Result({}, zero, init.probabilities, jnp.int8(0), state, zero, key, name)
+    start = with_terminal_rows(mdp, init) if isinstance(init, Policy) else check_policy(mdp, init)
+    state, zero = protocol.init(method, mdp, start, method_key), jnp.int32(0)
+    return Result({}, zero, start.probabilities, jnp.int8(0), state, zero, key, name)
 
 
 def _write_row(slot: Array, due: Array, column: Array, row: Array) -> Array:

@@ -4,6 +4,7 @@ A function returns an array. A class says how to draw one: a method that is give
 from its run's key, so each seed of a sweep has its own features.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import jax
@@ -16,12 +17,12 @@ from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.node import Node, static
 
 
-class Features(Node):
+class Features(Node, ABC):
     """A recipe for features. Subclasses define `draw`."""
 
+    @abstractmethod
     def draw(self, key: Array, mdp: MDP) -> Array:
         """Return features shaped (S, A, d)."""
-        raise NotImplementedError(f"{type(self).__name__} must define draw(self, key, mdp)")
 
 
 def check_features(features: Any, name: str = "features") -> Array | Features:

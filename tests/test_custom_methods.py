@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgjax as pg
+from pgjax.backend.hardware import Hardware
 from pgjax.model.sparse import Sparse
 from pgjax.sweeps.grid import Grid
-from pgjax.sweeps.hardware import Hardware
 
 S, A, STEPS = 4, 3, 12
 RNG = np.random.default_rng(0)

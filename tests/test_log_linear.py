@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 
 import pgjax as pg
 from pgjax import loglinear
+from pgjax.backend.hardware import Hardware
 from pgjax.features import Gaussian, NeuralTangent, OneHot
 from pgjax.loglinear.regression import Regression, gram, span_of
 from pgjax.model.sparse import Sparse
-from pgjax.sweeps.hardware import Hardware
 
 S, A, D, TAU = 4, 3, 5, 0.3
 AGAINST = (

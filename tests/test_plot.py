@@ -110,7 +110,7 @@ def test_bounds_on_one_quantity_share_its_curve(ax):
 
 
 def test_a_fitted_rate(ax):
-    pg.plot.rate(pg.theory.fit_rate(0.5 ** np.arange(10)), ax)
+    pg.plot.rate(pg.theory.fit_rate(0.5 ** np.arange(10), range(10)), ax)
     np.testing.assert_allclose(ax.lines[0].get_ydata(), 0.5 ** ax.lines[0].get_xdata())
 
 

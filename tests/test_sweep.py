@@ -16,10 +16,10 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import pgjax as pg
-from pgjax.backend.batching import anywhere
+from pgjax.backend.hardware import Hardware
 from pgjax.backend.lanes import across_lanes
+from pgjax.backend.primitives import anywhere
 from pgjax.sweeps import api, kernel, tiling
-from pgjax.sweeps.hardware import Hardware
 
 
 def many(count, states=5, **options):

@@ -219,7 +219,9 @@ class _Replay:
             return results[:count], results[count:]
 
         if eqn.primitive.name == "scan":
-            end, stacked = lax.scan(advance, start, inner[carried.stop :], **jaxprs.scan_options(eqn))
+            end, stacked = lax.scan(
+                advance, start, inner[carried.stop :], **jaxprs.scan_options(eqn)
+            )
             return end + stacked
 
         def going(carry: list[Array]) -> Array:

@@ -7,6 +7,7 @@ reads. Here a call that involves users' code is traced anew, and known by what i
 import dataclasses
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial, wraps
+from types import FunctionType
 from typing import Any, TypeVar
 
 import jax
@@ -70,10 +71,9 @@ def prepare(
         return partial(function, **static)
     leaves, structure = jax.tree.flatten(arguments)
     ours, alone = _is_ours(structure), not is_transformed()
-    jitted = _shared(function, **static) if ours else jax.jit(partial(function, **static))
     if ours and not alone:
-        return jitted
-    traced = jitted.trace(*arguments)
+        return _shared(function, **static)
+    traced = trace(function, *arguments, **static)
     program, flat = traced.jaxpr, jaxpr_as_fun(traced.jaxpr)
     if not any(isinstance(x, jax.core.Tracer) for x in program.consts):
         kept = _calls(program if ours else digest(program), alone, switch.state())
@@ -84,13 +84,25 @@ def prepare(
     return lambda *arguments: jax.tree.unflatten(traced.out_tree, flat(*jax.tree.leaves(arguments)))
 
 
+def trace(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> jax.stages.Traced:
+    """Trace a function as it is now. With only our own code in it, an earlier trace will do."""
+    if _is_ours(jax.tree.structure(arguments)):
+        return _shared(function, **static).trace(*arguments)
+    return jax.jit(partial(function, **static)).trace(*arguments)
+
+
+def shapes(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the shapes and types of a function's results."""
+    return trace(function, *arguments).out_info
+
+
 def identity(function: Callable[[Any], Any], argument: Any) -> Hashable:
     """Return something that changes whenever the traced function or its argument's shapes do."""
     leaves, structure = jax.tree.flatten(argument)
     types = tuple(map(jax.typeof, leaves)), jax.enable_x64.value, jax.default_prng_impl.value
     if _is_ours(structure):
         return structure, *types
-    return structure, *types, digest(jax.make_jaxpr(partial(function))(argument))
+    return structure, *types, digest(trace(function, argument).jaxpr)
 
 
 def compile_tile(
@@ -144,13 +156,18 @@ def _shared(function: Callable[..., Any], **static: Hashable) -> Any:
 @lru_cache(1024)
 def _is_ours(structure: Any) -> bool:
     """Tell whether all classes and functions in a pytree's structure are pgjax's own."""
-    return _holds_no_foreign_code(structure.node_data()) and all(map(_is_ours, structure.children()))
+    return _holds_no_foreign_code(structure.node_data()) and all(
+        map(_is_ours, structure.children())
+    )
 
 
 def _holds_no_foreign_code(value: Any) -> bool:
     if isinstance(value, str | int | float | None):
         return True
-    module = (value if callable(value) and hasattr(value, "__name__") else type(value)).__module__
+    named = value if isinstance(value, type) else type(value)
+    module = (
+        value.__globals__.get("__name__") if isinstance(value, FunctionType) else named.__module__
+    )
     parts = value if isinstance(value, tuple | list) else ()
     if isinstance(value, partial):
         return _holds_no_foreign_code((value.func, value.args, *value.keywords.values()))

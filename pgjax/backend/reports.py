@@ -69,4 +69,6 @@ def _loop(eqn: JaxprEqn, code: Array, operands: list[Any]) -> Outcome:
         code, [going] = _replay(eqn.params["cond_jaxpr"], code, [*operands[: taken.start], *state])
         return going, (code, state)
 
-    return lax.while_loop(lambda x: x[0], lambda x: tested(*advance(x[1])[0]), tested(code, start))[1]
+    return lax.while_loop(lambda x: x[0], lambda x: tested(*advance(x[1])[0]), tested(code, start))[
+        1
+    ]

@@ -90,10 +90,10 @@ def layout(states: int, entries: int, mdps: int, runs: int) -> Layout:
     return Layout.LANES if runs > 2 else Layout.VMAP
 
 
-def gains_from_a_batch(states: int, actions: int, mdps: int, runs: int) -> bool:
+def gains_from_a_batch(states: int, actions: int, several_mdps: bool, runs: int) -> bool:
     """Tell whether runs are too short to fill registers alone, or have much to share."""
     if not enabled(FastPath.SEQUENTIAL_RUNS):
         return True
     if states <= 32:
-        return mdps > 1 or runs > 2
+        return several_mdps or runs > 2
     return runs > REGISTER or (runs > 1 and runs * actions > 64)

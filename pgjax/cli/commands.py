@@ -61,6 +61,7 @@ def sweep(
     runtime.configure(float32)
     with runtime.joined(cluster) as reports:
         from pgjax.cli import summary
+        from pgjax.sweeps.store import DifferentSweep
 
         shape = {"states": states, "actions": actions, "branching": branching}
         models = choices.models(source, discount, 100, mdps=mdps, mdp_seed=mdp_seed, **shape)
@@ -72,8 +73,8 @@ def sweep(
         options["save_at"] = points and pg.log_spaced(steps, points)
         try:
             data = pg.sweep(models, factory, steps, **options)
-        except ValueError as error:
-            if "holds a different sweep" not in str(error) or cluster is not None:
+        except DifferentSweep as error:
+            if cluster is not None:
                 raise
             if not overwrite:
                 raise ValueError(f"{error}, or pass --overwrite") from None

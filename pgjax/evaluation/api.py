@@ -72,7 +72,9 @@ def objective(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, solver: Any =
     return first_sound(partial(_objective, *checked(mdp, policy, temperature)), mdp, solver).value
 
 
-def gap(mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None, solver: Any = None) -> Array:
+def gap(
+    mdp: MDP, policy: Any, temperature: Scalar = 0.0, *, rho: Any = None, solver: Any = None
+) -> Array:
     """Return V*(rho) - V^pi(rho), free of cancellation; NaN if its status would not be OK.
 
     V* - V^pi = (I - gamma P_pi)^-1 c, with c = sum_a pi |A*|, or tau KL(pi || pi*) with entropy.

@@ -84,7 +84,9 @@ class Iterate:
         self, policy: Policy | None = None, temperature: Scalar | None = None
     ) -> "Iterate":
         """Evaluate another policy, or this one at another temperature, within the same step."""
-        problem = self._problem if temperature is None else self._problem.at_temperature(temperature)
+        problem = (
+            self._problem if temperature is None else self._problem.at_temperature(temperature)
+        )
         policy = self.distribution if policy is None else policy
         return Iterate(
             self.mdp, policy if isinstance(policy, Policy) else Policy.of(policy),

@@ -81,7 +81,9 @@ class Solution(Node):
         return pandas.DataFrame(columns, index=pandas.Index(states, name="state"))
 
 
-def solve(mdp: MDP, temperature: Scalar = 0.0, *, tolerance: Scalar = 0.0, solver: Any = None) -> Solution:
+def solve(
+    mdp: MDP, temperature: Scalar = 0.0, *, tolerance: Scalar = 0.0, solver: Any = None
+) -> Solution:
     """Find the optimal values and an optimal policy.
 
     V*(s) = max_a Q*(s, a), or tau log sum_a exp(Q*(s, a) / tau) with entropy.

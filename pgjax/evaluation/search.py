@@ -69,7 +69,9 @@ def search(mdp: MDP, rewards: Array, tau: Array, tolerance: Scalar, solver: Solv
             if isinstance(solver, Refinement):
                 # As the policy settles, each iteration is worth a more accurate evaluation.
                 share = jnp.where(second > 0, 0, 0.25 ** (last.iterations.astype(h.dtype) + 1))
-                wanted = jnp.maximum(share * abs(last.best).max() / h, allowed(last.travelled).min())
+                wanted = jnp.maximum(
+                    share * abs(last.best).max() / h, allowed(last.travelled).min()
+                )
                 step = rest = _rough_step(mdp, tau, last, solver, wanted)
             else:
                 chain = mdp.dynamics.under(_greedy(residual, tau))

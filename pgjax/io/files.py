@@ -1,11 +1,10 @@
 """Loading and saving models; the suffix of a path chooses the format."""
 
 import os
-import secrets
-import shutil
 from pathlib import Path
 
 from pgjax.io import archive
+from pgjax.model import atomic
 from pgjax.model.arrays import Scalar
 from pgjax.model.mdp import MDP, check_mdp, discount_fields
 
@@ -61,14 +60,5 @@ def save(mdp: MDP, path: str | os.PathLike[str]) -> None:
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path.name}: there is no folder {path.parent}")
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            write(mdp, file)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic.replacing(path) as file:
+        write(mdp, file)

@@ -16,8 +16,8 @@ from pgjax.linear.refinement import Refinement
 from pgjax.linear.series import Series
 from pgjax.linear.system import Root, Solver, System
 from pgjax.model.dense import Dense
-from pgjax.model.transitions import Transitions
 from pgjax.model.mdp import MDP
+from pgjax.model.transitions import Transitions
 
 T = TypeVar("T", bound=Any)
 
@@ -73,15 +73,16 @@ def check_solver(solver: Any) -> Solver[Any]:
     return Automatic() if solver is None else solver
 
 
-def attempts(solver: Solver[Any], states: int, sample: Callable[[], Transitions]) -> list[Solver[Any]]:
+def attempts(solver: Solver[Any], mdp: MDP, sample: Callable[[], Transitions]) -> list[Solver[Any]]:
     """Return the solvers to try in turn on a whole computation, until its status is OK.
 
     A program without elimination compiles much sooner. So the default is preceded by the series
     alone if the rows of a `sample` of the transitions overlap, as then chains tend to mix fast.
     """
-    chooses = isinstance(solver, Automatic) and states > tuning.DIRECT_STATES
-    if chooses and may_repeat_work() and isinstance(dynamics := sample(), Dense):
-        rows = np.asarray(dynamics.probabilities).reshape(-1, states)
+    chooses = isinstance(solver, Automatic) and mdp.states > tuning.DIRECT_STATES
+    chooses &= isinstance(mdp.dynamics, Dense)
+    if chooses and may_repeat_work():
+        rows = np.asarray(sample().dense()).reshape(-1, mdp.states)
         rows = rows[np.linspace(0, len(rows) - 1, 64, dtype=int)]
         if np.minimum(rows, rows.mean(0)).sum(1).min() > 0.5:
             return [Series(3), solver]
@@ -90,5 +91,7 @@ def attempts(solver: Solver[Any], states: int, sample: Callable[[], Transitions]
 
 def first_sound(compute: Callable[[Solver[Any]], T], mdp: MDP, solver: Any) -> T:
     """Compute something with a `status`, by the first of the `attempts` that succeeds."""
-    *quick, last = attempts(check_solver(solver), mdp.states, lambda: mdp.dynamics)
-    return next((result for result in map(compute, quick) if not result.status), None) or compute(last)
+    *quick, last = attempts(check_solver(solver), mdp, lambda: mdp.dynamics)
+    return next((result for result in map(compute, quick) if not result.status), None) or compute(
+        last
+    )

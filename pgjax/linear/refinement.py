@@ -90,7 +90,9 @@ def _refine(system: System, b: Array) -> _Round:
         )
         rest = sum_series(system, residual, lambda *_: allowed, last.budget)
         base = jnp.where(last.done, last.base, jnp.where(first, rest.base, x))
-        step = jnp.where(last.done, last.correction, jnp.where(first, rest.correction, step + rest.x))
+        step = jnp.where(
+            last.done, last.correction, jnp.where(first, rest.correction, step + rest.x)
+        )
         size = system.norm(base + step)
         # A first round that suffices is short, so it has gathered little rounding.
         sound = jnp.where(

@@ -1,5 +1,6 @@
 """Natural policy gradient on log-linear policies, pi proportional to exp(theta . phi)."""
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -36,7 +37,7 @@ class LogLinearState(NamedTuple):
     error: Array
 
 
-class LogLinear(Method):
+class LogLinear(Method[LogLinearState]):
     """What the log-linear methods share: each step solves a regression weighted by d_mu x pi.
 
     The uniform start is theta = 0. Any other is replaced by the least-squares fit to its logits.
@@ -48,17 +49,17 @@ class LogLinear(Method):
         super().__post_init__()
         self._set(features=check_features(self.features))
 
+    @abstractmethod
     def design(self, features: Array, policy: Array) -> Array:
         """Return the regressors, shaped (S, A, d)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def target(self, at: Iterate, critic: Critic) -> Array:
         """Return what the regression predicts, shaped (S, A)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def fit(self, state: LogLinearState, at: Iterate) -> Fit:
         """Solve the regression, for w_t."""
-        raise NotImplementedError
 
     def regression(self, state: LogLinearState, at: Iterate, critic: Critic) -> Regression:
         """Return the regression at the current policy, with a critic's values as its target."""

@@ -5,7 +5,6 @@ d_mu x pi at the current policy. A `comparator` is the soft optimum by default, 
 or a function from the `Iterate` to a policy; bind it with `functools.partial`.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from pgjax.backend import programs
 from pgjax.critics import Exact
 from pgjax.evaluation.iterate import Iterate
 from pgjax.features import Features, check_features, realise
@@ -139,7 +139,7 @@ def regularity_of(mdp: MDP, features: Any, *, on_span: bool = True) -> Array:
         >>> round(float(pg.loglinear.regularity_of(mdp, pg.features.one_hot(mdp))), 12)
         0.5
     """
-    return _regularity(mdp, _array(mdp, features), on_span)
+    return _regularity(mdp, _array(mdp, features), on_span=on_span)
 
 
 def constant_step_size(mdp: MDP, features: Any, temperature: Scalar, sigma: Any = None) -> Array:
@@ -215,10 +215,10 @@ def best_found(
         given = checks.shaped("also_from", given, (*given.shape[:1], dimension), "(N, d)")
         thetas = jnp.concatenate([thetas, on_device(given)])
     temperature = checks.non_negative("temperature", temperature)
-    return _search(mdp, features, temperature, thetas, checks.count("steps", steps, least=0))
+    return _search(mdp, features, temperature, thetas, steps=checks.count("steps", steps, least=0))
 
 
-@partial(jax.jit, static_argnums=4)
+@programs.jit
 def _search(mdp: MDP, features: Array, temperature: Scalar, thetas: Array, steps: int) -> BestFound:
     optimiser = optax.lbfgs()
 
@@ -247,7 +247,7 @@ def _search(mdp: MDP, features: Array, temperature: Scalar, thetas: Array, steps
     return BestFound(theta, visit(theta).policy, -losses.ravel()[best])
 
 
-@partial(jax.jit, static_argnums=2)
+@programs.jit
 def _regularity(mdp: MDP, features: Array, on_span: bool) -> Array:
     even = uniform_policy(mdp)
     span = _differences(mdp, features) if on_span else None

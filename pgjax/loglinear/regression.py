@@ -7,15 +7,13 @@ solved by Cholesky's method, which is blind to the scale of a column, and projec
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
-from pgjax.backend.batching import LANE_STATES, lanewise
+from pgjax.backend.lapack import eigh, inverse_root
 from pgjax.model.arrays import Scalar, einsum, epsilon, float_type, on_device, ratio
 
 _REFINEMENTS = 2
@@ -129,7 +127,7 @@ def centre(features: Array, policy: Array) -> Array:
 
 def span_of(matrix: Array) -> Span:
     """Return the span of an evenly weighted Gram matrix."""
-    values, vectors = _eigh(matrix := lax.stop_gradient(matrix))
+    values, vectors = eigh(matrix := lax.stop_gradient(matrix))
     null = jnp.where(values[None] <= _noise(matrix) * values[-1], vectors, 0)
     projector = jnp.eye(len(matrix)) - einsum("dk,ek->de", null, null)
     return Span(projector, ratio(jnp.diag(matrix), values[-1]))
@@ -138,7 +136,7 @@ def span_of(matrix: Array) -> Span:
 def least_eigenvalue(matrix: Array, span: Span | None = None) -> Array:
     """Return the smallest eigenvalue of a Gram matrix, or the smallest on a span."""
     outside = 0 if span is None else jnp.eye(len(matrix)) - span.projector
-    vector = _eigh(lax.stop_gradient(matrix + 2 * jnp.trace(matrix) * outside))[1][:, 0]
+    vector = eigh(lax.stop_gradient(matrix + 2 * jnp.trace(matrix) * outside))[1][:, 0]
     return jnp.maximum((vector * _apply(matrix, vector)).sum(), 0)
 
 
@@ -160,7 +158,7 @@ def _solver(matrix: Array, ridge: Scalar, span: Span) -> Callable[[Array], Array
     diagonal, seen = jnp.diag(matrix), span.sizes > epsilon() ** 2
     shift = jnp.where(seen, 8 * _noise(matrix) * ratio(diagonal, span.sizes), diagonal.max())
     shift += ridge + jnp.finfo(float_type()).tiny / epsilon()
-    root = _inverse_root(lax.stop_gradient(matrix + jnp.diag(shift)))
+    root = inverse_root(lax.stop_gradient(matrix + jnp.diag(shift)))
 
     def system(x: Array) -> Array:
         return _apply(matrix, x) + ridge * x
@@ -201,59 +199,3 @@ def _ridge(matrix: Array, moment: Array, span: Span, radius: Scalar) -> Array:
 def _polar(x: Array) -> tuple[Array, Array]:
     length = jnp.sqrt((x * x).sum())
     return length, ratio(x, length)
-
-
-def _one_at_a_time(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
-    """Make `vmap` hand a CPU one matrix at a time, since jax 0.10 can deadlock on a batch."""
-
-    @custom_vmap
-    def mapped(matrices: Array) -> Any:
-        if matrices.ndim == 2:
-            return function(matrices)
-        batch, shape = matrices.shape[:-2], matrices.shape[-2:]
-        results = lax.platform_dependent(
-            matrices.reshape(-1, *shape),
-            cpu=lambda stack: lax.map(mapped, stack),
-            default=jax.vmap(function),
-        )
-        return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), results)
-
-    @mapped.def_vmap
-    def rule(size: int, batched: Any, matrices: Array) -> Any:
-        results = mapped(matrices)
-        return results, jax.tree.map(lambda _: True, results)
-
-    return mapped
-
-
-@_one_at_a_time
-def _eigh(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return values, vectors
-
-
-def _inverse_root(matrix: Array) -> Array:
-    """Return the inverse of the lower Cholesky factor."""
-    # On a small matrix, LAPACK spends its time waking threads.
-    return (_small_inverse_root if len(matrix) <= LANE_STATES else _large_inverse_root)(matrix)
-
-
-@lanewise
-def _small_inverse_root(matrix: Array) -> Array:
-    """Eliminate in place: column j turns into a column of the result at pivot j."""
-    index = jnp.arange(len(matrix))
-
-    def pivot(j: Array, work: Array) -> Array:
-        row = lax.dynamic_index_in_dim(work, j, 0, allow_negative_indices=False)
-        scale = lax.rsqrt(lax.dynamic_slice_in_dim(row, j, 1, 1, allow_negative_indices=False))
-        here, below = (index == j)[None], (index > j)[:, None]
-        column, row = jnp.where(below, scale * row.T, 0), scale * jnp.where(here, 1, row)
-        return jnp.where(here.T, row, jnp.where(here, 0, work) - column * row)
-
-    return jnp.tril(lax.fori_loop(0, len(matrix), pivot, matrix))
-
-
-@_one_at_a_time
-def _large_inverse_root(matrix: Array) -> Array:
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return lax.linalg.triangular_solve(lower, jnp.eye(len(matrix)), left_side=True, lower=True)

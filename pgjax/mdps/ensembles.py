@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pgjax.backend import programs
 from pgjax.model import checks
 from pgjax.model.mdp import MDP, check_mdp, discount_fields
 from pgjax.model.node import Node, static
@@ -39,7 +40,7 @@ class Ensemble(Node):
 
     def shapes(self) -> MDP:
         """Return an MDP whose arrays are only shapes and types, without drawing one."""
-        return _draw.eval_shape(self, np.uint32(0))
+        return programs.shapes(Ensemble.draw, self, np.uint32(0))
 
     def __len__(self) -> int:
         return int(self.count)
@@ -58,7 +59,7 @@ class Ensemble(Node):
         return f"ensemble({name}, {self.count}, seed={self.seed}{options})"
 
 
-_draw = jax.jit(Ensemble.draw)
+_draw = programs.jit(Ensemble.draw)
 
 
 def ensemble(generator: Callable[..., MDP], count: int, seed: int = 0, **options: Any) -> Ensemble:

@@ -1,11 +1,10 @@
 """Random MDPs. A key names the same MDP in float32 and float64."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from pgjax.backend import programs
 from pgjax.model import checks
 from pgjax.model.arrays import Scalar, as_key, draw_uniform
 from pgjax.model.dense import Dense
@@ -22,7 +21,7 @@ def uniform(key: Array, states: int, actions: int, discount: Scalar) -> MDP:
     """
     states, actions = checks.count("states", states), checks.count("actions", actions)
     checks.dense_fits(states, actions)
-    return _uniform(checks.key(key), states, actions).with_discount(discount)
+    return _uniform(checks.key(key), states=states, actions=actions).with_discount(discount)
 
 
 def garnet(key: Array, states: int, actions: int, branching: int, discount: Scalar) -> MDP:
@@ -40,17 +39,19 @@ def garnet(key: Array, states: int, actions: int, branching: int, discount: Scal
     checks.fits_in_memory(
         "this Garnet MDP", 12 * states * actions * branching, "ask for fewer transitions"
     )
-    return _garnet(checks.key(key), states, actions, branching).with_discount(discount)
+    return _garnet(
+        checks.key(key), states=states, actions=actions, branching=branching
+    ).with_discount(discount)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@programs.jit
 def _uniform(key: Array, states: int, actions: int) -> MDP:
     numbers = draw_uniform(key, (states, actions, states + 1))
     weights = numbers[..., 1:]
     return MDP.unchecked(Dense(weights / weights.sum(-1, keepdims=True)), numbers[..., 0])
 
 
-@partial(jax.jit, static_argnums=(1, 2, 3))
+@programs.jit
 def _garnet(key: Array, states: int, actions: int, branching: int) -> MDP:
     successor_key, key = jax.random.split(as_key(key))
 

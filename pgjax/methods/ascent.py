@@ -35,7 +35,7 @@ class AscentState(NamedTuple):
     optimiser: optax.OptState
 
 
-class GradientAscent(Method):
+class GradientAscent(Method[AscentState]):
     """Maximise V(mu) - penalty, with the gradient by automatic differentiation.
 
     Args:
@@ -70,8 +70,8 @@ class GradientAscent(Method):
         if not isinstance(self.optimiser, optax.GradientTransformation):
             raise ValueError(f"optimiser must be like optax.sgd(0.1), got {self.optimiser!r}")
         for name in ("logits", "penalty"):
-            if not (vars(self)[name] is None or callable(vars(self)[name])):
-                raise ValueError(f"{name} must be a function, got {vars(self)[name]!r}")
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise ValueError(f"{name} must be a function, got {getattr(self, name)!r}")
         if self.logits is not None and self.parameters is None:
             raise ValueError("logits needs parameters: a pytree, or a function from a key to one")
 

@@ -9,7 +9,6 @@ from pgjax.model.node import Node
 from pgjax.model.transitions import Sampler
 
 
-
 def picker(probabilities: Array) -> Sampler:
     """Return a function from rows and uniform numbers in (0, 1) to the entries that they select.
 

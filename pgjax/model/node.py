@@ -20,6 +20,7 @@ class Node:
     """
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(
             frozen=True, eq=False, init="__init__" not in vars(cls), repr=_plain_repr(cls)
         )(cls)

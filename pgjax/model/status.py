@@ -33,6 +33,10 @@ class Status(enum.IntEnum):
     IMPRECISE = 4
 
 
+class StatusWarning(RuntimeWarning):
+    """Some runs of a sweep have a status other than OK."""
+
+
 def flagged(x: Array, condition: Any, status: Status) -> Array:
     """Return x, and give the enclosing `monitored` call this status if the condition holds."""
     return primitives.report(x, jnp.where(condition, _severity(jnp.int8(status)), 0))

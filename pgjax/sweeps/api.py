@@ -1,6 +1,7 @@
 """`sweep`: one method on many MDPs, settings and seeds."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
@@ -13,12 +14,13 @@ from jax import Array
 
 from pgjax import metrics
 from pgjax.driver import Plan, Result, execute
+from pgjax.linear.automatic import attempts
 from pgjax.methods.base import Method
 from pgjax.model import checks
 from pgjax.model.arrays import float_type
 from pgjax.model.mdp import MDP
-from pgjax.model.node import Node
-from pgjax.model.status import Status
+from pgjax.model.status import Status, StatusWarning, describe
+from pgjax.sweeps.batch import Job
 from pgjax.sweeps.engine import Arrays, Engine
 from pgjax.sweeps.grid import Grid, MethodSource
 from pgjax.sweeps.models import Collection, MDPSource
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     import xarray
 
 
-class Record(Node):
+class Record(Job):
     """The job of a sweep: run, and keep the history and the status."""
 
     plan: Plan
@@ -39,6 +41,10 @@ class Record(Node):
             if not isinstance(column, Array):
                 raise ValueError(f"record: in a sweep, {name!r} must return one array")
         return result.history | {"status": result.status}
+
+    def shortcuts(self, mdps: Collection) -> list[Job]:
+        *quick, _ = attempts(self.plan.solver, mdps.samples[0], lambda: mdps.source[0].dynamics)
+        return [Record(self.plan.replace(solver=solver)) for solver in quick]
 
 
 def sweep(
@@ -52,6 +58,7 @@ def sweep(
     save_at: Any = None,
     init: Any = "uniform",
     rho: Any = None,
+    solver: Any = None,
     store: str | Path | None = None,
     progress: bool | None = None,
 ) -> "xarray.Dataset":
@@ -69,11 +76,13 @@ def sweep(
         save_at: As in `run`.
         init: "uniform", "random" or a policy.
         rho: As in `run`.
+        solver: As in `run`.
         store: A Zarr folder that receives results as they finish. The same call resumes it.
         progress: Whether to show a progress bar; by default, only on a terminal.
 
     Returns:
         Each metric with dimensions (mdp, *grid, seed, step), and `status` without `step`.
+        If any status is not OK, a `StatusWarning` counts them.
 
     Examples:
         >>> mdps = pg.mdps.ensemble(pg.mdps.uniform, 8, states=5, actions=3, discount=0.9)
@@ -82,17 +91,22 @@ def sweep(
         {'mdp': 8, 'step_size': 2, 'seed': 1, 'step': 51}
     """
     models, points, seeds = Collection(mdps), Grid(method, grid), check_seeds(seeds)
-    plan = plan_for(models, steps, init, rho, record, save_at)
+    plan = plan_for(models, steps, init, rho, record, save_at, solver)
     taken = {"mdp", "seed", "step", "status", "state", "action", *points.labels}
     renamed = tuple((f"{name}_history" if name in taken else name, f) for name, f in plan.record)
     job = Record(plan.replace(record=renamed))
     if store is not None:
         from pgjax.sweeps.resume import stored_sweep  # Zarr is slow to import
 
-        return stored_sweep(store, job, models, points, seeds, _dataset, progress)
-    engine = Engine(job, models, points, seeds)
-    with progress_bar(math.prod(engine.shape), progress) as advance:
-        return _dataset(engine, plan, engine.collect(advance))
+        data = stored_sweep(store, job, models, points, seeds, _dataset, progress)
+    else:
+        engine = Engine(job, models, points, seeds)
+        with progress_bar(math.prod(engine.shape), progress) as advance:
+            data = _dataset(engine, plan, engine.collect(advance))
+    if (status := data["status"].values).any():
+        counts = f"{np.count_nonzero(status):,} of {status.size:,} runs are not OK"
+        warnings.warn(f"{counts}: {describe(status[status != 0])}", StatusWarning, stacklevel=2)
+    return data
 
 
 def check_seeds(seeds: int | Iterable[int]) -> np.ndarray:
@@ -114,7 +128,11 @@ def plan_for(models: Collection, steps: int, init: Any, *options: Any) -> Plan:
     against = models.samples
     if not isinstance(init, str):
         against = models.source if isinstance(models.source, list) else [models.source[0]]
-    return [Plan.of(mdp, steps, init, *options) for mdp in against][0]  # noqa: RUF015
+    plan, *_ = [Plan.of(mdp, steps, init, *options) for mdp in against]
+    if isinstance(init, str) or against[0].terminal_marks is None:
+        return plan
+    # The rows that the first MDP ignores may count in another, so each run checks them.
+    return plan.replace(init=checks.numbers("init", getattr(init, "probabilities", init)))
 
 
 def _dataset(engine: Engine, plan: Plan, arrays: Arrays) -> "xarray.Dataset":

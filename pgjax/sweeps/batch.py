@@ -1,7 +1,8 @@
-"""The compiled function that computes one tile of runs."""
+"""A tile of runs, and the function that computes it as one batch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,21 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pgjax.backend import xla
-from pgjax.backend.batching import LANE_STATES
+from pgjax.backend import programs, tuning
 from pgjax.backend.lanes import across_lanes
+from pgjax.backend.tuning import REGISTER, Layout
+from pgjax.methods.base import Method
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
 from pgjax.sweeps.grid import Methods
-from pgjax.sweeps.models import Models
+from pgjax.sweeps.models import Collection, Models
 
-# A pytree that maps an MDP, a method and a seed to named arrays.
-Job = Callable[..., dict[str, Array]]
 
-# The doubles in a vector register.
-REGISTER = 8
-# Transitions up to this size may be copied into every lane.
-COPIED_ENTRIES = 2**16
+class Job(Node, ABC):
+    """What a sweep computes for each MDP, method and seed."""
+
+    @abstractmethod
+    def __call__(self, mdp: MDP, method: Method[Any], seed: Array) -> dict[str, Array]:
+        """Make one run, and return named arrays."""
+
+    def shortcuts(self, mdps: Collection) -> list["Job"]:
+        """Return cheaper jobs, whose results are this one's if their `status` is all OK."""
+        return []
 
 
 class Tile(Node):
@@ -43,6 +49,11 @@ class Tile(Node):
         """Make one run."""
         return self.job(mdp, self.methods.build(setting[0]), setting[1])
 
+    def first_run(self) -> dict[str, Array]:
+        """Make the first run on the first MDP, which shows all of the tile's code."""
+        items = _take(self.models.items, 0) if self.models.stacked else self.models.items
+        return self.run(self.models.build(items), _take(self.settings, 0))
+
 
 def compute(tile: Tile) -> dict[str, Array]:
     """Return the job's results, shaped (MDPs, runs, ...).
@@ -53,17 +64,16 @@ def compute(tile: Tile) -> dict[str, Array]:
     models, settings = tile.models, tile.settings
     mdps = jax.vmap(models.build)(models.items) if models.stacked else models.build(models.items)
     count, runs = len(mdps.rewards) if models.stacked else 1, len(tile.seeds)
-    small = mdps.states <= LANE_STATES
+    layout = tuning.layout(mdps.states, mdps.dynamics.size // count, count, runs)
 
     def on_mdp(mdp: MDP) -> dict[str, Array]:
-        if small and runs > 2:
+        if layout is Layout.LANES:
             return _padded_lanes(partial(tile.run, mdp), runs, settings)
         if runs > 1:
             return jax.vmap(partial(tile.run, mdp))(settings)
-        return _with_axis(tile.run(mdp, jax.tree.map(lambda x: x[0], settings)))
+        return _with_axis(tile.run(mdp, _take(settings, 0)))
 
-    copyable = small and count > 1 and mdps.dynamics.size <= count * COPIED_ENTRIES
-    if copyable and runs < REGISTER < 2 * count * runs:
+    if layout is Layout.PAIRED_LANES:
         which, setting = np.divmod(np.arange(count * runs), runs)
         pairs = _take(mdps, which), _take(settings, setting)
         results = _padded_lanes(tile.run, count * runs, *pairs)
@@ -71,7 +81,7 @@ def compute(tile: Tile) -> dict[str, Array]:
     return jax.vmap(on_mdp)(mdps) if models.stacked else _with_axis(on_mdp(mdps))
 
 
-def compute_in_turn(tile: Tile) -> dict[str, Array]:
+def compute_sequentially(tile: Tile) -> dict[str, Array]:
     """Return what `compute` does, making one run after another."""
     models = tile.models
 
@@ -81,16 +91,6 @@ def compute_in_turn(tile: Tile) -> dict[str, Array]:
     return lax.map(on_item, models.items) if models.stacked else _with_axis(on_item(models.items))
 
 
-def _gains_from_a_batch(tile: Tile) -> bool:
-    """Tell whether runs are too short to fill registers alone, or have much to share."""
-    models, runs = tile.models, len(tile.seeds)
-    mdp = models.items if models.ensemble is None else models.ensemble.shapes()
-    states, actions = mdp.rewards.shape[-2:]
-    if states <= 32:
-        return models.stacked or runs > 2
-    return runs > REGISTER or (runs > 1 and runs * actions > 64)
-
-
 def _padded_lanes(function: Callable[..., Any], count: int, *batch: Any) -> dict[str, Array]:
     """Map across lanes, repeating the last entry until whole registers are filled."""
     lanes = np.minimum(np.arange(count + -count % REGISTER), count - 1)
@@ -98,7 +98,7 @@ def _padded_lanes(function: Callable[..., Any], count: int, *batch: Any) -> dict
     return {name: x[:count] for name, x in results.items()}
 
 
-def _take(tree: Any, indices: np.ndarray) -> Any:
+def _take(tree: Any, indices: Any) -> Any:
     return jax.tree.map(lambda x: x[indices], tree)
 
 
@@ -106,19 +106,13 @@ def _with_axis(results: dict[str, Array]) -> dict[str, Array]:
     return {name: jnp.expand_dims(x, 0) for name, x in results.items()}
 
 
-def compiled(tile: Tile) -> jax.stages.Compiled:
-    """Return `compute`, compiled once for tiles of this structure on this tile's device."""
-    leaves, structure = jax.tree.flatten(tile)
-    [device] = tile.seeds.devices()
-    return _compiled(
-        structure, tuple((x.shape, x.dtype) for x in leaves), device, jax.enable_x64.value
+def compiled(tile: Tile, device: Any) -> jax.stages.Compiled:
+    """Return the program for tiles like this one, which lies on the device."""
+    models = tile.models
+    mdp = models.items if models.ensemble is None else models.ensemble.shapes()
+    states, actions = mdp.rewards.shape[-2:]
+    batched = tuning.gains_from_a_batch(states, actions, models.stacked, len(tile.seeds))
+    key = programs.identity(Tile.first_run, tile)
+    return programs.compile_tile(
+        compute, None if batched else compute_sequentially, tile, key, device
     )
-
-
-# Each program holds up to a thousand memory mappings, and Linux allows a process 65,530.
-@lru_cache(maxsize=40)
-def _compiled(structure: Any, types: Any, device: Any, _double: bool) -> jax.stages.Compiled:
-    placed = jax.sharding.make_single_device_sharding(device)
-    tile = structure.unflatten(jax.ShapeDtypeStruct(*kind, sharding=placed) for kind in types)
-    alone = None if _gains_from_a_batch(tile) else xla.compile_kernel(compute_in_turn, tile, device)
-    return alone or xla.compile_tile(compute, tile, device)

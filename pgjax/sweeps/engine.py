@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from pgjax.backend.hardware import Hardware
 from pgjax.model import checks
 from pgjax.model.arrays import as_array
-from pgjax.sweeps import kernel, tiling
+from pgjax.sweeps import batch, tiling
 from pgjax.sweeps.grid import Grid
-from pgjax.sweeps.hardware import Hardware
 from pgjax.sweeps.models import Collection
 from pgjax.sweeps.tiling import Region, Shape
 
@@ -30,18 +30,21 @@ class Engine:
         outputs: The shape and type of each result of one run.
     """
 
-    def __init__(self, job: kernel.Job, mdps: Collection, grid: Grid, seeds: np.ndarray) -> None:
+    def __init__(self, job: batch.Job, mdps: Collection, grid: Grid, seeds: np.ndarray) -> None:
         self.job, self.mdps, self.grid, self.seeds = job, mdps, grid, seeds
         self.hardware = Hardware.detect()
         self.shape = (len(mdps), *grid.shape, len(seeds))
         runs, workers = math.prod(self.shape), self.hardware.workers
-        width = min(self.hardware.width(mdp, runs // len(mdps)) for mdp in mdps.samples)
+        self._attempts = [*job.shortcuts(mdps), job]
+        self._programs: dict[Any, jax.stages.Compiled] = {}
+        sizes = [(mdp.rewards, mdp.dynamics.size, runs // len(mdps)) for mdp in mdps.samples]
+        width = min(itertools.starmap(self.hardware.width, sizes))
         sharers = len(set(workers) if self.hardware.wide else workers) * jax.process_count()
         width = min(width, -(-runs // sharers))
         while True:
             self.tile = tiling.fit(self.shape, width, (mdps.separate, *grid.separate))
             first = tiling.nth(tiling.whole(self.shape), self.tile, 0)
-            program = kernel.compiled(self.arguments(first, self.tile, workers[0]))
+            program = self._program(self.arguments(first, self.tile, workers[0]), workers[0])
             excess = _memory_of(program) / self.hardware.memory
             if excess <= 1 or math.prod(self.tile) == 1:
                 break
@@ -64,7 +67,7 @@ class Engine:
         """The size of one run's results."""
         return sum(x.size * x.dtype.itemsize for x in self.outputs.values())
 
-    def arguments(self, region: Region, tile: Shape, device: Any) -> kernel.Tile:
+    def arguments(self, region: Region, tile: Shape, device: Any) -> batch.Tile:
         """Gather a tile on a device. Beyond the region, it repeats the last entry of each axis."""
         mdps, *axes = (
             np.minimum(np.arange(side.start, side.start + extent), side.stop - 1)
@@ -72,8 +75,8 @@ class Engine:
         )
         runs = np.ravel_multi_index(np.ix_(*axes), self.shape[1:]).ravel()
         points, seeds = np.divmod(runs, len(self.seeds))
-        parts = self.job, self.mdps.batch(mdps), self.grid.batch(points), self.seeds[seeds]
-        return jax.device_put(jax.tree.map(as_array, kernel.Tile(*parts)), device)
+        parts = self._attempts[0], self.mdps.batch(mdps), self.grid.batch(points), self.seeds[seeds]
+        return jax.device_put(jax.tree.map(as_array, batch.Tile(*parts)), device)
 
     def collect(self, advance: Callable[[int], None]) -> Arrays:
         """Compute the whole sweep in memory."""
@@ -120,19 +123,38 @@ class Engine:
         pool's threads are daemons, so an interrupt does not wait for them.
         """
         workers, waiting = self.hardware.workers, deque[Any]()
+
+        def send(piece: tuple[Region, Region], device: Any) -> tuple[Any, ...]:
+            arguments = self.arguments(piece[1], tile, device)
+            call = pool.apply_async(_fetch, (self._program(arguments, device), arguments))
+            return call, piece, device, self._attempts[0]
+
+        def receive() -> tuple[tuple[Region, Region], Arrays]:
+            call, piece, device, job = waiting.popleft()
+            while job is not self.job and call.get()["status"].any():
+                # A shortcut that fails once is dropped.
+                self._attempts = [other for other in self._attempts if other is not job]
+                call, piece, device, job = send(piece, device)
+            return piece, call.get()
+
         with ThreadPool(len(workers)) as pool:
             for piece, device in zip(pieces, itertools.cycle(workers)):
-                arguments = self.arguments(piece[1], tile, device)
-                call = pool.apply_async(_fetch, (kernel.compiled(arguments), arguments))
-                waiting.append((piece, call))
-                while waiting and (len(waiting) > 3 * len(workers) or waiting[0][1].ready()):
-                    piece, call = waiting.popleft()
-                    yield piece, call.get()
-            for piece, call in waiting:
-                yield piece, call.get()
+                waiting.append(send(piece, device))
+                while waiting and (len(waiting) > 3 * len(workers) or waiting[0][0].ready()):
+                    yield receive()
+            while waiting:
+                yield receive()
+
+    def _program(self, tile: batch.Tile, device: Any) -> jax.stages.Compiled:
+        """Look each kind of tile up once, since users' code is traced for that."""
+        leaves, structure = jax.tree.flatten(tile)
+        kind = structure, tuple(x.shape for x in leaves), device
+        if kind not in self._programs:
+            self._programs[kind] = batch.compiled(tile, device)
+        return self._programs[kind]
 
 
-def _fetch(program: jax.stages.Compiled, arguments: kernel.Tile) -> Arrays:
+def _fetch(program: jax.stages.Compiled, arguments: batch.Tile) -> Arrays:
     return {name: np.asarray(x) for name, x in program(arguments).items()}
 
 

@@ -1,10 +1,9 @@
 """What tells one sweep from another, across processes, machines and days."""
 
 import platform
-import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.lib.introspect import opt_func_info
 
+from pgjax.backend import programs
 from pgjax.backend.digest import digest, digest_arrays
 from pgjax.mdps.ensembles import Ensemble
 from pgjax.model.arrays import as_array, float_type
@@ -101,28 +101,14 @@ def _run(job: "Record", mdp: MDP, methods: Methods, seed: Array) -> dict[str, Ar
 
 
 def _traced(function: Callable[..., Any], *arguments: Any) -> str:
-    leaves, structure = jax.tree.flatten(arguments)
-    leaves = [x if isinstance(x, jax.ShapeDtypeStruct) else as_array(x) for x in leaves]
-    # JAX remembers a trace for as long as its function lives, whatever globals have changed.
-    function = function if _is_built_in(structure) else partial(function)
-    return digest(jax.jit(function).trace(*jax.tree.unflatten(structure, leaves)).jaxpr)
+    typed = jax.tree.map(
+        lambda x: x if isinstance(x, jax.ShapeDtypeStruct) else as_array(x), arguments
+    )
+    return digest(programs.trace(function, *typed).jaxpr)
 
 
 def _shown(digests: list[str]) -> list[str]:
     return [each.partition("+")[0] for each in digests]
-
-
-def _is_built_in(part: Any) -> bool:
-    """Tell whether the structure of a pytree holds only this package's classes and functions."""
-    if isinstance(part, jax.tree_util.PyTreeDef):
-        return _is_built_in((part.node_data(), part.children()))
-    if isinstance(part, tuple | list):
-        return all(map(_is_built_in, part))
-    if isinstance(part, type):
-        return part in (tuple, list, dict, types.NoneType) or part.__module__.startswith("pgjax.")
-    if isinstance(part, types.FunctionType):
-        return not part.__closure__ and part.__globals__.get("__name__", "").startswith("pgjax.")
-    return isinstance(part, str | int | float | None)
 
 
 @cache

@@ -13,11 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgjax.methods.base import check_method
-from pgjax.methods.base import Method
+from pgjax.methods.base import Method, check_method
 from pgjax.model import checks
 from pgjax.model.arrays import float_type
-from pgjax.model.node import Node, static
+from pgjax.model.node import Node, fields_of, static
 
 MethodSource = Method | Callable[..., Method]
 
@@ -113,7 +112,7 @@ def _fits(shape: Sequence[int]) -> None:
 
 def _factory(method: MethodSource, names: list[str]) -> Callable[..., Method]:
     if isinstance(method, Method):
-        valid = list(vars(method))
+        valid = list(fields_of(method))
         factory: Callable[..., Any] = partial(dataclasses.replace, method)  # type: ignore[arg-type]
     elif callable(method):
         parameters = inspect.signature(factory := method).parameters.values()

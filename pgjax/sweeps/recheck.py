@@ -11,8 +11,8 @@ from jax import Array
 from pgjax.methods.base import Method
 from pgjax.model.arrays import Scalar, epsilon
 from pgjax.model.mdp import MDP
-from pgjax.model.node import Node
 from pgjax.sweeps import tiling
+from pgjax.sweeps.batch import Job
 from pgjax.sweeps.engine import Arrays, Engine
 from pgjax.sweeps.progress import progress_bar
 from pgjax.sweeps.store import Store
@@ -25,7 +25,7 @@ _SAMPLE = 32
 _NUDGES, _MARGIN = (7, -9, 11, -13, 15, -17, 19, -21), 32
 
 
-class _Nudged(Node):
+class _Nudged(Job):
     """A job whose rounding errors fall differently. Ties between rewards stay ties."""
 
     job: Any

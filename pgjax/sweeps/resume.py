@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray
 
+from pgjax.backend.tuning import step_work
 from pgjax.driver import Plan
 from pgjax.sweeps import recheck, tiling
 from pgjax.sweeps.engine import Arrays, Engine
@@ -94,7 +95,7 @@ def _complete(
 def _block(engine: Engine, steps: int) -> tiling.Shape:
     """Group tiles into blocks that are worth a file, yet cheap to lose."""
     mdp, runs = engine.mdps.samples[0], math.prod(engine.tile)
-    work = (steps + 1) * (2 * mdp.dynamics.size + 100 * mdp.rewards.size + 1000)
+    work = (steps + 1) * step_work(mdp.dynamics.size, mdp.rewards.size)
     tiles = int(min(_BLOCK_WORK / work, _BLOCK_BYTES / engine.bytes_per_run)) // runs
     group = tiling.fit(tiling.counts(engine.shape, engine.tile), tiles)
     return tuple(map(min, np.multiply(group, engine.tile).tolist(), engine.shape))

@@ -1,7 +1,7 @@
 """The quantities that claims share, under the names that Liu, Li and Wei give them."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pgjax.backend import xla
-from pgjax.backend.batching import anywhere
+from pgjax.backend import programs
+from pgjax.backend.primitives import anywhere
 from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import is_traced
 from pgjax.model.policy import Policy, kl_terms
@@ -30,17 +30,16 @@ def on_host(tree: T) -> T:
 def compiled(quantity: Callable[["Quantities"], T]) -> Callable[["Quantities"], T]:
     """Compile a quantity that reads whole (step, state, action) tables, and compute it once."""
 
-    @cache
-    def alone(entropy: bool) -> Callable[[Run], T]:
-        return jax.jit(
-            lambda run: quantity(Quantities(run, None, entropy)),
-            compiler_options=xla.options(jax.local_devices()[0], "tables"),
-        )
+    alone = programs.jit(
+        lambda run, entropy: quantity(Quantities(run, None, entropy)), programs.for_tables
+    )
 
     @wraps(quantity)
     def once(q: "Quantities") -> T:
         if quantity not in q.known:
-            q.known[quantity] = quantity(q) if q.traced else on_host(alone(bool(q.entropy))(q.run))
+            q.known[quantity] = (
+                quantity(q) if q.traced else on_host(alone(q.run, entropy=bool(q.entropy)))
+            )
         return q.known[quantity]
 
     return once

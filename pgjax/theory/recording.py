@@ -7,13 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from pgjax import loglinear
-from pgjax.driver import Plan, execute
-from pgjax.evaluation.bellman import best_policy
+from pgjax.backend import programs
+from pgjax.driver import Plan, launch
+from pgjax.evaluation.bellman import best_policy, system_of
 from pgjax.evaluation.iterate import Iterate
-from pgjax.linear.automatic import DIRECT_STATES
+from pgjax.linear import Automatic, Elimination
 from pgjax.loglinear.npg import LogLinear
 from pgjax.methods.base import Method
 from pgjax.methods.projected import ProjectedPG
+from pgjax.methods.protocol import knows_its_step_size
 from pgjax.methods.softmax import SoftmaxPG
 from pgjax.model.arrays import einsum, epsilon, float_type
 from pgjax.model.mdp import MDP, Names
@@ -65,9 +67,8 @@ class Run(Node):
 
 def snapshot(at: Iterate) -> dict[str, Any]:
     """The metric that a check records."""
-    has_step = "step_size" in vars(at.method) or type(at.method).eta is not Method.eta
     return {
-        "eta": jnp.asarray(at.method.eta(at) if has_step else jnp.nan, float_type()),
+        "eta": jnp.asarray(at.method.eta(at) if knows_its_step_size(at) else jnp.nan, float_type()),
         "pi": at.policy,
         "log_pi": at.log_policy,
         "A": at.advantage,
@@ -101,7 +102,7 @@ def _fit(at: Iterate) -> Fit:
 def record(mdp: MDP, method: Method, plan: Plan, key: Array) -> Run:
     """Run a plan that records `snapshot`."""
     mdp = mdp.replace(names=Names())
-    result = execute(mdp, method, plan, key)
+    result = launch(mdp, method, plan, key)
     rho = mdp.initial if plan.rho is None else plan.rho
     kind = isinstance(method, ProjectedPG), isinstance(method, SoftmaxPG)
     rows = result.history["snapshot"]
@@ -119,11 +120,12 @@ def rounded(value: Array, size: Any = None) -> Term:
 
 def visitation(mdp: MDP, d: Array) -> Term:
     """Elimination keeps the digits of every entry, but iteration only those of the largest."""
-    iterated = mdp.states > DIRECT_STATES
+    system = jax.eval_shape(lambda: system_of(mdp, mdp.dynamics.under(jnp.asarray(mdp.rewards))))
+    iterated = not isinstance(Automatic().choice(system), Elimination)
     return rounded(d, 4 * d + (d.max(-1, keepdims=True) / mdp.complement if iterated else 0))
 
 
-@jax.jit
+@programs.jit
 def _with_errors(
     mdp: MDP, rho: Array, tau: Any, status: Array, rows: dict[str, Any], direct: Any, softmax: Any
 ) -> Run:

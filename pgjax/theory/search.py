@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from pgjax.methods.base import check_method
-from pgjax.methods.base import Method
+from pgjax.backend import programs
+from pgjax.methods.base import Method, check_method
 from pgjax.model import checks
 from pgjax.model.arrays import as_key
 from pgjax.model.dense import Dense
@@ -118,7 +118,9 @@ def falsify(
 
     pool = []
     for batch in range(batches):
-        pool.append(jax.device_get(_sample(trial, method, jax.random.fold_in(key, batch), shape)))
+        pool.append(
+            jax.device_get(_sample(trial, method, jax.random.fold_in(key, batch), shape=shape))
+        )
         if pool[-1][1].max() > 1:
             break
     candidates, scores = jax.tree.map(lambda *x: np.concatenate(x), *pool)
@@ -157,7 +159,7 @@ def _score(trial: Trial, method: Method, candidate: _Candidate) -> Array:
     return scores[jnp.nanargmax(scores)]
 
 
-@partial(jax.jit, static_argnums=3)
+@programs.jit
 def _sample(trial: Trial, method: Method, key: Array, shape: tuple[int, int]) -> Any:
     def one(key: Array) -> tuple[_Candidate, Array]:
         keys = jax.random.split(key, 3)
@@ -188,7 +190,7 @@ def _moved(candidate: _Candidate, shift: _Candidate) -> _Candidate:
     )
 
 
-@jax.jit
+@programs.jit
 def _ascend(trial: Trial, method: Method, candidates: _Candidate, ascents: Any) -> Any:
     """Return the best point on each candidate's path, and its score."""
     optimiser = optax.adam(lambda count: _LEARNING_RATE * 0.1 ** (1.0 * count / ascents))
@@ -202,7 +204,7 @@ def _ascend(trial: Trial, method: Method, candidates: _Candidate, ascents: Any) 
         return jax.jacfwd(at, has_aux=True)(zero)
 
     def climb(start: _Candidate) -> tuple[_Candidate, Array]:
-        def turn(_: Array, carry: Any) -> Any:
+        def ascend(_: Array, carry: Any) -> Any:
             candidate, state, best = carry
             slope, score = objective(candidate)
             best = jax.tree.map(partial(jnp.where, score > best[1]), (candidate, score), best)
@@ -212,6 +214,6 @@ def _ascend(trial: Trial, method: Method, candidates: _Candidate, ascents: Any) 
             return _moved(candidate, shift), state, best
 
         first = start, optimiser.init(zero), (start, jnp.array(-jnp.inf, start.discount.dtype))
-        return lax.fori_loop(0, ascents + 1, turn, first)[2]
+        return lax.fori_loop(0, ascents + 1, ascend, first)[2]
 
     return lax.map(climb, candidates)

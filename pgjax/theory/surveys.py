@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,10 @@ from jax import Array
 from pgjax.methods.base import Method
 from pgjax.model.arrays import float_type
 from pgjax.model.mdp import MDP, Names
-from pgjax.model.node import Node, static
+from pgjax.model.node import static
 from pgjax.model.policy import Policy
 from pgjax.sweeps.api import check_seeds
+from pgjax.sweeps.batch import Job
 from pgjax.sweeps.engine import Engine
 from pgjax.sweeps.grid import Grid, MethodSource
 from pgjax.sweeps.models import Collection, MDPSource
@@ -69,7 +71,7 @@ class Tally(NamedTuple):
         return cls(dict(zip(VERDICTS, counts, strict=True)), codes, ratios, tightness)
 
 
-class _Job(Node):
+class _Job(Job):
     trial: Trial
     ids: tuple[str, ...] = static()
 
@@ -170,7 +172,9 @@ def _ids(trial: Trial, models: Collection, grid: Grid) -> tuple[str, ...]:
         id
         for method in kinds.values()
         for mdp in models.samples
-        for id in Trial.summary.eval_shape(trial, mdp.replace(names=Names()), method, np.uint32(0))
+        for id in jax.eval_shape(
+            partial(Trial.summary), trial, mdp.replace(names=Names()), method, np.uint32(0)
+        )
     }
     own = {claim.id for claim in trial.claims}
     return tuple(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pgjax.backend import programs
 from pgjax.driver import Plan
 from pgjax.evaluation.api import check_rho
 from pgjax.methods.base import Method
@@ -45,7 +46,7 @@ class Trial(Node):
     """
 
     plan: Plan
-    comparator: Policy | None
+    comparator: Policy | Array | None
     claims: tuple[Claim, ...] = static()
     draw_init: Draw | None = static()
     draw_rho: Draw | None = static()
@@ -71,7 +72,10 @@ class Trial(Node):
         regimes = {bool(method.tau > 0) for method in methods}
         entropy = regimes.pop() if len(regimes) == 1 else None
         if comparator is not None:
-            comparator = check_policy(mdps.source[0], comparator, "comparator")
+            check_policy(mdps.source[0], comparator, "comparator")
+            comparator = (
+                comparator if isinstance(comparator, Policy) else np.asarray(comparator, float)
+            )
         return cls(plan, comparator, select(claims), draw_init, draw_rho, entropy)
 
     def plan_on(self, mdp: MDP, key: Array) -> Plan:
@@ -88,13 +92,14 @@ class Trial(Node):
     def quantities(self, mdp: MDP, method: Method, key: Array) -> Quantities:
         """Run the method."""
         run = record(mdp, method, self.plan_on(mdp, key), key)
-        return Quantities(run.replace(comparator=self.comparator), method, self.entropy)
+        comparator = None if self.comparator is None else check_policy(mdp, self.comparator)
+        return Quantities(run.replace(comparator=comparator), method, self.entropy)
 
     def report(self, mdp: MDP, method: Method, key: Array) -> Report:
         """Check one concrete run. The claims are computed in NumPy, which needs no compiling."""
         return report_on(self.quantities(mdp, method, key), self.claims)
 
-    @jax.jit
+    @programs.jit
     def summary(self, mdp: MDP, method: Method, key: Array) -> dict[str, tuple[Array, Array]]:
         """Return the verdict's code and the tightness of each claim that may apply."""
         with np.errstate(all="ignore"):

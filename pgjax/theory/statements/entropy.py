@@ -8,8 +8,8 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from pgjax.linear import elimination
-from pgjax.linear.automatic import DENSE_STATES
+from pgjax.backend.tuning import DENSE_STATES
+from pgjax.linear import Elimination, System
 from pgjax.methods.natural import NaturalPG
 from pgjax.methods.policy_iteration import PolicyIteration
 from pgjax.model.arrays import epsilon
@@ -87,10 +87,9 @@ def _log_ratios(q: Quantities) -> tuple[Term, Term, Term]:
 @compiled
 def _stationary(q: Quantities) -> Term:
     """Return a stationary law of the optimal chain: its visitation as gamma tends to 1."""
-    leak = jnp.full(q.S, epsilon() ** 2)
-    chain = q.run.mdp.dynamics.under(q.pi_star.value[0]).matrix()
-    factors = elimination.factorise(chain, jnp.ones(()), leak)
-    law = elimination.substitute(factors, leak / q.S, transposed=True)
+    leak, chain = jnp.asarray(epsilon() ** 2), q.run.mdp.dynamics.under(q.pi_star.value[0])
+    system = System(chain, jnp.ones(()), leak, transposed=True)
+    law = Elimination().inverse(system).solve(jnp.full(q.S, leak / q.S))[0].x
     return rounded(law[None], 1.0)
 
 
