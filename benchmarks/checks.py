@@ -13,7 +13,7 @@ import audit  # noqa: E402
 from common import machine, race, timed  # noqa: E402
 
 import pgjax as pg  # noqa: E402
-from pgjax.theory.report import ratio_text, table  # noqa: E402
+from pgjax.tables import table  # noqa: E402
 
 # The number of runs of each family on each shape.
 RUNS = 2000
@@ -64,11 +64,11 @@ def full_audit(families):
                 print(id, "is violated by", survey.tightest(id), file=sys.stderr)
     verdicts = pg.theory.VERDICTS
     rows = [
-        (id, *(str(count[verdict]) for verdict in verdicts), ratio_text(tightness[id]))
+        {"claim": id, **{x: count[x] for x in verdicts}, "tightness": float(tightness[id])}
         for id, count in counts.items()
         if count["not applicable"] < count.total() or len(families) == len(audit.FAMILIES)
     ]
-    print(table(("claim", *verdicts, "tightness"), rows))
+    print(table(rows))
     violations = sum(count["violated"] for count in counts.values())
     print(f"{runs:,} runs (target: at least 10,000), {violations} violations (target: 0)")
     assert not violations

@@ -17,7 +17,7 @@ from pgjax.evaluation.iterate import Iterate
 from pgjax.evaluation.optimum import Solution, optimum_of
 from pgjax.evaluation.problem import Problem
 from pgjax.linear import Solver
-from pgjax.linear.automatic import check_solver, first_sound
+from pgjax.linear.automatic import check_solver, first_sound, may_be_mended
 from pgjax.methods import protocol
 from pgjax.methods.base import Method, check_method
 from pgjax.model import checks
@@ -172,6 +172,8 @@ def launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     for _ in range(0, plan.steps + 1, length):
         carry, rows = jax.block_until_ready(advance(loop, carry))
         parts.append(rows)
+        if plan.solver.provisional and may_be_mended(carry.status):
+            break
     rows = jax.tree.map(lambda *x: np.concatenate(x)[: plan.steps + 1], *parts)
     return programs.jit(_Loop.result)(loop, carry, rows)
 
@@ -240,8 +242,8 @@ class _Loop(Node):
 
     def result(self, carry: _Carry, rows: Any) -> Result:
         plan, start = self.plan, self.start
-        policy = protocol.policy(self.method, carry.state, self.mdp)
-        policy = with_terminal_rows(self.mdp, policy).probabilities
+        last = protocol.policy(self.method, carry.state, self.mdp)
+        policy = with_terminal_rows(self.mdp, last).probabilities
         # A step that reads nothing exact has no solve that would notice a NaN.
         policy, status = monitored(
             lambda: flagged(policy, jnp.isnan(policy).any(), Status.DIVERGED), carry.status

@@ -42,3 +42,58 @@ def natural_values(mdp, step_size, steps):
         history.append(v.mean())
         logits += step_size * (rewards + discount * transitions @ v - v[:, None])
     return np.array(history)
+
+
+def arrays(mdp, discount=None):
+    """Return a model in float64, with rows that sum to 1."""
+    transitions, rewards = np.asarray(mdp.transitions, float), np.asarray(mdp.rewards, float)
+    transitions = transitions / np.maximum(transitions.sum(-1, keepdims=True), 0.5)
+    return transitions, rewards, float(mdp.discount) if discount is None else discount
+
+
+def softmax_values(mdp, step_size, steps):
+    """Return V^k(mu) along softmax PG."""
+    transitions, rewards, discount = arrays(mdp)
+    logits, history = np.zeros(rewards.shape), []
+    for _ in range(steps + 1):
+        policy = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+        v, d = values(transitions, rewards, discount, policy)
+        history.append(v.mean())
+        advantage = rewards + discount * transitions @ v - v[:, None]
+        logits += step_size * d[:, None] * policy * advantage / (1 - discount)
+    return np.array(history)
+
+
+def optimum(mdp, discount=None):
+    """Return V*, by policy iteration."""
+    transitions, rewards, discount = arrays(mdp, discount)
+    v = np.zeros(mdp.states)
+    for _ in range(50):
+        greedy = np.eye(mdp.actions)[(rewards + discount * transitions @ v).argmax(1)]
+        v, _ = values(transitions, rewards, discount, greedy)
+    return v
+
+
+def gap(mdp, policy, discount):
+    """Return the mean of V* - V, as the value of the regret."""
+    transitions, rewards, discount = arrays(mdp, discount)
+    q = rewards + discount * transitions @ optimum(mdp, discount)
+    regret = q.max(1, keepdims=True) - q
+    return values(transitions, regret, discount, np.asarray(policy, float))[0].mean()
+
+
+def worth(mdp, policy, discount):
+    """Return the values of a deterministic policy, with 60 digits."""
+    transitions, rewards, discount = arrays(mdp, discount)
+    taken = np.arange(mdp.states), np.argmax(policy, 1)
+    return precise_solve(transitions[taken], rewards[taken], discount)
+
+
+def precise_advantage(mdp, discount):
+    """Return the uniform policy's advantages, with 60 digits and rows that sum to exactly 1."""
+    with mpmath.workdps(60):
+        P, r = (np.vectorize(mpmath.mpf)(x) for x in arrays(mdp)[:2])
+        P = P / P.sum(-1, keepdims=True)
+        system = mpmath.matrix((np.eye(len(r)) - discount * P.mean(1)).tolist())
+        v = np.array(list(mpmath.lu_solve(system, mpmath.matrix(r.mean(1).tolist()))))
+        return (r + discount * (P @ v) - v[:, None]).astype(float)

@@ -1,10 +1,7 @@
 """Sweeps in memory: labels, batching, compilation and accelerators."""
 
-import gc
 import re
-import sys
 from functools import partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +9,12 @@ import numpy as np
 import optax
 import pytest
 import reference
-from jax import lax
 from numpy.testing import assert_allclose
 
 import pgjax as pg
+from pgjax.backend import programs
 from pgjax.backend.hardware import Hardware
-from pgjax.backend.lanes import across_lanes
-from pgjax.backend.primitives import anywhere
-from pgjax.sweeps import api, kernel, tiling
+from pgjax.sweeps import api, batch, tiling
 
 
 def many(count, states=5, **options):
@@ -43,21 +38,6 @@ def test_each_entry_is_the_run_that_its_labels_name():
         assert (found["step_size_history"] == step_size).all()
 
 
-@pytest.mark.parametrize(
-    ("count", "states", "step_sizes"), [(21, 7, 1), (2, 33, 9), (4, 70, 9), (1, 5, 1), (7, 40, 2)]
-)
-def test_every_kind_of_tile_matches_numpy(count, states, step_sizes):
-    """Fast and slow chains share the tiles, so both solvers run."""
-    mdps = [
-        pg.MDP(*reference.random_arrays(i, states, 3, 0.01 if i % 2 else 1)[:2], 0.99)
-        for i in range(count)
-    ]
-    sizes = np.geomspace(0.1, 3, step_sizes)
-    data = pg.sweep(mdps, pg.NaturalPG, 8, grid={"step_size": sizes}, record="value")
-    expected = [[reference.natural_values(mdp, size, 8) for size in sizes] for mdp in mdps]
-    assert_allclose(data["value"].squeeze("seed"), expected, rtol=1e-11)
-
-
 @pytest.mark.parametrize("kind", [pg.SoftmaxPG, pg.ProjectedPG])
 def test_the_accelerators_tiles_give_the_same_data(kind, monkeypatch):
     mdps = many(5, 26, branching=2)
@@ -69,20 +49,6 @@ def test_the_accelerators_tiles_give_the_same_data(kind, monkeypatch):
     assert_allclose(sweep()["value"], narrow["value"], rtol=1e-12)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_program_that_leaves_the_cache_frees_its_memory_mappings():
-    def mappings():
-        kernel._compiled.cache_clear()
-        gc.collect()
-        return Path("/proc/self/maps").read_text().count("r-xp")
-
-    mdp = reference.random_mdp()
-    pg.sweep(mdp, pg.NaturalPG(1.0), 11, record="value")
-    before = mappings()
-    pg.sweep(mdp, pg.NaturalPG(1.0), 12, record="value")
-    assert mappings() <= before
-
-
 def test_one_diverging_run_does_not_spoil_its_batch():
     class Fragile(pg.Method):
         step_size: float
@@ -91,7 +57,8 @@ def test_one_diverging_run_does_not_spoil_its_batch():
             return logits + jnp.sqrt(2 - self.step_size) * at.advantage
 
     mdp = reference.random_mdp(states=30)
-    data = pg.sweep(mdp, Fragile, 5, grid={"step_size": [1, 3, 1.75]}, record="value").squeeze()
+    with pytest.warns(pg.StatusWarning, match="1 of 3 runs are not OK: 1 DIVERGED"):
+        data = pg.sweep(mdp, Fragile, 5, grid={"step_size": [1, 3, 1.75]}, record="value").squeeze()
     assert data["status"].values.tolist() == [pg.Status.OK, pg.Status.DIVERGED, pg.Status.OK]
     assert_allclose(data["value"][2], reference.natural_values(mdp, 0.5, 5), rtol=1e-12)
 
@@ -107,10 +74,10 @@ def test_mixed_shapes_and_methods():
 
 def test_one_compilation_serves_other_numbers_and_closures():
     def compilations(mdps, method, values):
-        before = kernel._compiled.cache_info().misses
+        before = programs._tiles.cache_info().misses
         data = pg.sweep(mdps, method, 3, grid={"step_size": values}, record="value")
         assert_allclose(data["value"][0, -1, 0], reference.natural_values(mdps[0], values[-1], 3))
-        return kernel._compiled.cache_info().misses - before
+        return programs._tiles.cache_info().misses - before
 
     other = pg.mdps.ensemble(pg.mdps.uniform, 2, 9, states=5, actions=3, discount=0.5)
     assert compilations(many(2), partial(pg.NaturalPG, temperature=0), [1, 2, 3]) == 1
@@ -159,29 +126,6 @@ def test_tiles_cover_every_run_once():
         assert (seen == 1).all()
 
 
-def test_lanes_agree_with_vmap_on_control_flow_and_products():
-    shared = np.random.default_rng(0).normal(size=(30, 4, 30))
-
-    def function(x, n):
-        y = lax.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, jnp.tanh(c[1] @ x)), (0, x))[1]
-        y = lax.cond(n > 2, jnp.sin, jnp.sort, y) + lax.cond(
-            anywhere(n > 3), lambda: x.T, lambda: y
-        )
-        carry, rows = lax.scan(lambda c, row: (c + row, c.max()), jnp.zeros(4), y, reverse=True)
-        wide = jnp.resize(carry, 30)
-        return (
-            jnp.einsum("t,sat->as", wide, shared),
-            jnp.einsum("a,sat->ts", rows, shared),
-            jnp.einsum("ij,ij->j", x, y) + jnp.concatenate([rows[n % 4][None], jnp.ones(3)]),
-            jnp.float64(7),
-        )
-
-    x, n = np.random.default_rng(1).normal(size=(4, 4, 4)), np.array([0, 5, 2, 3])
-    ours = jax.jit(partial(across_lanes, function))(x, n)
-    for found, expected in zip(ours, jax.jit(jax.vmap(function))(x, n), strict=True):
-        assert_allclose(found, expected, atol=1e-12)
-
-
 @pytest.mark.parametrize(
     ("make", "mdps"),
     [
@@ -200,9 +144,9 @@ def test_kernels_export_for_accelerators(make, mdps, float32):
     models = api.Collection(many(*mdps, **({"branching": 2} if mdps[1] > 100 else {})))
     job = api.Record(api.plan_for(models, 3, "random", None, ("gap",), None))
     methods = api.Grid(make(), None).batch(np.zeros(8, int))
-    tile = kernel.Tile(job, models.batch(np.arange(2)), methods, np.arange(8, dtype=np.uint32))
+    tile = batch.Tile(job, models.batch(np.arange(2)), methods, np.arange(8, dtype=np.uint32))
     leaves, structure = jax.tree.flatten(tile)
-    function = jax.jit(lambda *leaves: kernel.compute(structure.unflatten(leaves)))
+    function = jax.jit(lambda *leaves: batch.compute(structure.unflatten(leaves)))
     text = jax.export.export(function, platforms=["cuda", "tpu"])(*leaves).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products

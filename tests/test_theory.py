@@ -11,6 +11,7 @@ import pytest
 
 import pgjax as pg
 from benchmarks import audit
+from pgjax.model.sparse import Sparse
 from pgjax.sweeps.models import Collection
 from pgjax.theory import STATEMENTS, Quantities, Term
 from pgjax.theory.trial import Trial, report_on
@@ -183,10 +184,32 @@ def test_a_comparator_replaces_the_optimum():
 
 
 def test_a_large_sparse_model_in_float32(float32):
-    mdp = pg.mdps.garnet(0, states=40, actions=3, branching=2, discount=0.9)
+    mdp = pg.mdps.garnet(0, states=103, actions=3, branching=2, discount=0.9)
+    assert isinstance(mdp.dynamics, Sparse)
     report = pg.check(mdp, pg.NaturalPG(10.0), 100)
     assert not report.violations
     assert {report[id].verdict for id in ("eq-5.3", "theorem-5.1", "theorem-5.4")} == {"holds"}
+
+
+def test_float32_near_discount_one_violates_nothing(float32):
+    for seed, discount in itertools.product(range(10, 20), (0.999, 0.9999)):
+        mdp = pg.mdps.garnet(seed, 5, 3, 2, discount)
+        report = pg.check(mdp, pg.NaturalPG(0.1), 60)
+        assert not report.violations, seed
+        assert report["theorem-5.1"].verdict == "holds"
+
+
+def test_a_large_gap_beside_larger_values_is_seen(float32):
+    small = pg.theory.claim("small")(lambda q: (q.L <= 1e-3).once(q.k > 10, "k > 10"))
+    report = pg.check(pg.mdps.bandit([1, 0.996], 0.9999), pg.NaturalPG(1.0), 60, claims=small)
+    assert report["small"].verdict == "violated"
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.1])
+def test_the_statements_hold_with_terminal_states(temperature):
+    report = check(MDPS[1].with_discount(0.9).with_terminal([3]), natural(1.0, temperature))
+    assert not report.violations
+    assert report["lemma-6.3" if temperature else "lemma-2.1"].verdict == "holds"
 
 
 def test_the_report_prints_as_a_table():

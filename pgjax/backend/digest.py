@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax._src.interpreters.partial_eval import lower_jaxpr2
+from jax._src.interpreters import partial_eval
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 # Parameters that add nothing to what an equation computes: names, rules for transformations that
@@ -49,7 +49,7 @@ def digest(program: ClosedJaxpr) -> str:
     """
     held: list[Any] = []
     # Some operations, such as custom_root from jax 0.11 on, are Python objects until lowered.
-    structure = _describe(lower_jaxpr2(program) if program.is_high else program, held)
+    structure = _describe(partial_eval.lower_jaxpr2(program) if program.is_high else program, held)
     arrays = {id(x): digest_arrays([x]) for x in {id(x): x for x in held}.values() if _is_array(x)}
     shown = _hash(structure, *(arrays.get(id(x), "?") for x in held))
     hidden = [_token(x) for x in held if id(x) not in arrays]

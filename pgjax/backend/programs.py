@@ -33,7 +33,7 @@ def clear() -> None:
 
 def may_repeat_work() -> bool:
     """Tell whether a call made now can look at its result, and cheaply at its arguments."""
-    on_cpu = switch.enabled(switch.FastPath.SERIES_ALONE) and jax.default_backend() == "cpu"
+    on_cpu = switch.enabled(switch.FastPath.PROVISIONAL) and jax.default_backend() == "cpu"
     return on_cpu and not is_transformed()
 
 

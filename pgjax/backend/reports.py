@@ -53,7 +53,8 @@ def _equation(eqn: JaxprEqn, code: Array, operands: list[Any]) -> Outcome:
 def _loop(eqn: JaxprEqn, code: Array, operands: list[Any]) -> Outcome:
     body, taken, carried = jaxprs.loop_parts(eqn)
     inner = operands[taken]
-    count = len(start := inner[carried])
+    start: Sequence[Any] = inner[carried]
+    count = len(start)
 
     def advance(carry: Outcome, sliced: Any = ()) -> tuple[Outcome, Sequence[Any]]:
         code, results = _replay(body, carry[0], [*inner[: carried.start], *carry[1], *sliced])
@@ -69,6 +70,5 @@ def _loop(eqn: JaxprEqn, code: Array, operands: list[Any]) -> Outcome:
         code, [going] = _replay(eqn.params["cond_jaxpr"], code, [*operands[: taken.start], *state])
         return going, (code, state)
 
-    return lax.while_loop(lambda x: x[0], lambda x: tested(*advance(x[1])[0]), tested(code, start))[
-        1
-    ]
+    first = tested(code, start)
+    return lax.while_loop(lambda x: x[0], lambda x: tested(*advance(x[1])[0]), first)[1]

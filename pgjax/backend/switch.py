@@ -16,7 +16,7 @@ class FastPath(enum.Enum):
     PAIRED_LANES = "runs on different MDPs side by side in the lanes"
     SEQUENTIAL_RUNS = "a tile's runs one after another"
     SEQUENTIAL_SERIES = "a batch's series one after another"
-    SERIES_ALONE = "a first attempt without elimination"
+    PROVISIONAL = "a first attempt with a provisional solver"
     SINGLE_KERNEL = "a small program as one kernel"
     FUSION_HINTS = "hints that keep XLA's sparse products in one loop each"
     WIDE_VECTORS = "XLA's option for 512-bit vectors"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import pgjax as pg
-from pgjax.cli import choices, runtime, tables
+from pgjax.cli import choices, output, runtime
 from pgjax.cli import options as o
 from pgjax.cli.folder import Folder, discard_store
 
@@ -84,10 +84,10 @@ def sweep(
         metric = metrics[0] if metrics[0] in data.data_vars else f"{metrics[0]}_history"
         curves = summary.sample(data, metric)
         rows = summary.rows(data, curves, metric)
-        table = folder.write("summary.csv", tables.as_csv(rows).encode())
+        table = folder.write("summary.csv", output.as_csv(rows).encode())
         plot = folder.save("convergence.png", summary.figure(data, curves, metric, bool(points)))
         print(summary.headline(data, source, models), end="\n\n")
-        tables.show(rows)
+        output.show(rows)
         print(f"\nWrote {store}, {table} and {plot}")
 
 
@@ -114,7 +114,7 @@ def solve(
     table = best.table().reset_index()
     rows = (table if temperature else table.drop(columns="probability")).to_dict("records")
     header = {"discount": float(f"{mdp.discount:.7g}" if float32 else mdp.discount)}
-    tables.emit(form, "states", rows, 7 if float32 else 10, temperature=temperature, **header)
+    output.emit(form, "states", rows, 7 if float32 else 10, temperature=temperature, **header)
 
 
 @app.command()
@@ -159,7 +159,7 @@ def check(
     if form == "table":
         print(found)
     else:
-        tables.emit(form, "claims", rows)
+        output.emit(form, "claims", rows)
     if found.violations:
         raise typer.Exit(1)
 

@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from pgjax.linear import System
 from pgjax.model import checks
-from pgjax.model.arrays import Scalar, on_device
+from pgjax.model.arrays import Scalar, epsilon, on_device
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.policy import Policy, check_policy
+from pgjax.model.status import Status, checked, flagged
 from pgjax.model.transitions import Chain
 
 
@@ -56,6 +57,15 @@ def offered_q(mdp: MDP, v: Any) -> Array:
 def system_of(mdp: MDP, chain: Chain) -> System:
     """Return the operator I - gamma P_pi of a policy's Bellman equation."""
     return System(chain, mdp.discount, mdp.complement)
+
+
+def checked_solve(mdp: MDP, x: Array, converged: Array) -> Array:
+    """Return the result of a solve, and flag it if it failed or the discount is too near 1."""
+    # Refinement gains eps / (1 - gamma) in a round. Its correction holds the rounding of x, which
+    # is as large, and is rounded in its turn.
+    slack, eps = mdp.complement, epsilon()
+    undecided = slack < jnp.where(converged, eps**1.5, 64 * eps)
+    return flagged(checked(x, converged | undecided), undecided, Status.IMPRECISE)
 
 
 def average(q: Array, policy: Policy, temperature: Scalar) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from pgjax.backend.jaxprs import this_scope
 from pgjax.backend.primitives import anywhere
-from pgjax.evaluation.bellman import average, system_of
+from pgjax.evaluation.bellman import average, checked_solve, system_of
 from pgjax.evaluation.optimum import Solution
 from pgjax.evaluation.problem import Problem, lazy
 from pgjax.evaluation.shaping import Shaping, rebased
@@ -167,13 +167,14 @@ class Iterate:
         # Where V is tiny beside V*, as far from a distant reward, V* - (V* - V) has no digits.
         v = lax.stop_gradient(problem.optimal.potential - plain.potential) + root.x
         lost = (abs(v) < epsilon() ** 0.25 * abs(root.x)).any()
+        if problem.solver.provisional:
+            x = flagged(root.x, lost, Status.NOT_CONVERGED)
+            return _Values(problem.optimal, root._replace(x=x))
         shaping = jax.tree.map(lambda a, b: jnp.where(lost, a, b), plain, problem.optimal)
         return _Values(shaping, lax.cond(anywhere(lost), direct, lambda: root))
 
     def _checked(self, root: Root) -> Array:
-        # The correction holds the rounding of x, eps / (1 - gamma), and is rounded in its turn.
-        undecided = self.mdp.complement < epsilon() ** 1.5
-        return flagged(checked(root.x, root.converged), undecided, Status.IMPRECISE)
+        return checked_solve(self.mdp, root.x, root.converged)
 
     def _value_of(self, rewards: Array, values: Array, policy: Policy | None = None) -> Array:
         """Return the values that were found for some rewards, with their derivatives."""
@@ -275,7 +276,8 @@ class Iterate:
             v = self._value_of(rewards, values, Policy.softmax(logits))
             return einsum("s,s", self.mdp.initial, v)
 
-        return self._balanced(jax.grad(objective)(self.distribution.logits), 1.0)
+        gradient = self._balanced(jax.grad(objective)(self.distribution.logits), 1.0)
+        return flagged(gradient, jnp.isnan(gradient[0]).any(), Status.NOT_CONVERGED)
 
     @property
     def gradient_norm(self) -> Array:

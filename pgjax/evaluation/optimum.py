@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from pgjax.backend import programs
 from pgjax.backend.primitives import anywhere
-from pgjax.evaluation.bellman import best_policy, offered_q, soft_maximum, system_of
+from pgjax.evaluation.bellman import best_policy, checked_solve, offered_q, soft_maximum, system_of
 from pgjax.evaluation.search import Search, first_marked, search
 from pgjax.evaluation.shaping import Shaping, without_offset
 from pgjax.linear import Automatic, Solver
@@ -21,7 +21,7 @@ from pgjax.model.mdp import MDP, Names, check_mdp
 from pgjax.model.node import Node, static
 from pgjax.model.policy import Policy
 from pgjax.model.rows import where_terminal
-from pgjax.model.status import Status, checked, flagged, monitored, summary
+from pgjax.model.status import Status, flagged, monitored, summary
 
 if TYPE_CHECKING:
     import pandas
@@ -135,7 +135,9 @@ def _optimum(mdp: MDP, temperature: Scalar, solver: Solver[Any], tolerance: Scal
     erased = jnp.where((shortfall <= resolution) & (tau == 0), shortfall, 0).max()
     scale = jnp.maximum(jnp.maximum(abs(v), abs(found.base)).max(), abs(plain.rewards).max())
     undecided = jnp.maximum(at_best.max(), erased) > 0.01 * fixed.complement * scale
-    _, status = monitored(lambda: flagged(checked(v, found.done), undecided, Status.IMPRECISE))
+    _, status = monitored(
+        lambda: flagged(checked_solve(fixed, v, found.done), undecided, Status.IMPRECISE)
+    )
 
     chain = fixed.dynamics.under(best_policy(centred, tau, choice).probabilities)
     inverse = solver.inverse(system_of(fixed, chain))

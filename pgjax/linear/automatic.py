@@ -17,7 +17,7 @@ from pgjax.linear.series import Series
 from pgjax.linear.system import Root, Solver, System
 from pgjax.model.dense import Dense
 from pgjax.model.mdp import MDP
-from pgjax.model.transitions import Transitions
+from pgjax.model.status import Status
 
 T = TypeVar("T", bound=Any)
 
@@ -34,9 +34,11 @@ class Automatic(Solver[_Factors | None]):
     is cheaper. The factors then serve all later solves.
     """
 
+    direct: Elimination = Elimination()
+
     def choice(self, system: System) -> Solver[Any]:
         if system.states <= tuning.DIRECT_STATES:
-            return Elimination()
+            return self.direct
         return Refinement() if tuning.is_matrix_free(system.states, system.chain.size) else self
 
     def init(self, system: System) -> None:
@@ -44,16 +46,18 @@ class Automatic(Solver[_Factors | None]):
 
     def compute(self, system: System, state: _Factors | None, b: Array) -> tuple[Root, _Factors]:
         def eliminate(factors: Factors) -> tuple[Root, Factors]:
-            return Elimination().compute(system, factors, b)
+            return self.direct.compute(system, factors, b)
 
         # If the series has sufficed once, it seldom fails later.
         series, valid = (Series(3), state.valid) if state else (Series(1), jnp.array(False))
         root = series.attempt(system, b, ~valid)
-        root, needed = root._replace(base=jnp.full_like(b, root.base)), anywhere(~root.converged)
+        if self.direct.refine and not system.transposed:
+            root = root._replace(base=jnp.full_like(b, root.base))
+        needed = anywhere(~root.converged)
         if state is None:
             root, factors = lax.cond(
                 needed,
-                lambda: eliminate(Elimination().init(system)),
+                lambda: eliminate(self.direct.init(system)),
                 lambda: (root, elimination.blank(len(b))),
             )
             return root, _Factors(factors, needed)
@@ -66,6 +70,14 @@ class Automatic(Solver[_Factors | None]):
         return lax.switch(jnp.where(valid, 2, needed.astype(jnp.int32)), ways), state
 
 
+class _SeriesAlone(Series):
+    provisional = True
+
+
+class _Unrefined(Automatic):
+    provisional = True
+
+
 def check_solver(solver: Any) -> Solver[Any]:
     """Refuse anything but a solver; None stands for the default."""
     if not isinstance(solver, Solver | None):
@@ -73,25 +85,38 @@ def check_solver(solver: Any) -> Solver[Any]:
     return Automatic() if solver is None else solver
 
 
-def attempts(solver: Solver[Any], mdp: MDP, sample: Callable[[], Transitions]) -> list[Solver[Any]]:
-    """Return the solvers to try in turn on a whole computation, until its status is OK.
+def attempts(solver: Solver[Any], sample: Callable[[], MDP]) -> list[Solver[Any]]:
+    """Return the solvers to try in turn on a whole computation, for MDPs like a sample.
 
-    A program without elimination compiles much sooner. So the default is preceded by the series
-    alone if the rows of a `sample` of the transitions overlap, as then chains tend to mix fast.
+    What is rarely needed still takes long to compile, so the default is preceded by a provisional
+    solver where that is likely to suffice.
     """
-    chooses = isinstance(solver, Automatic) and mdp.states > tuning.DIRECT_STATES
-    chooses &= isinstance(mdp.dynamics, Dense)
-    if chooses and may_repeat_work():
-        rows = np.asarray(sample().dense()).reshape(-1, mdp.states)
+    if type(solver) is not Automatic or not may_repeat_work():
+        return [solver]
+    mdp = sample()
+    if mdp.states > tuning.DIRECT_STATES and isinstance(mdp.dynamics, Dense):
+        rows = np.asarray(mdp.dynamics.dense()).reshape(-1, mdp.states)
         rows = rows[np.linspace(0, len(rows) - 1, 64, dtype=int)]
+        # Where the rows overlap, every chain mixes fast.
         if np.minimum(rows, rows.mean(0)).sum(1).min() > 0.5:
-            return [Series(3), solver]
+            return [_SeriesAlone(3), solver]
+    # Where some states pay no more than the least reward, their values may be tiny.
+    rewards = np.asarray(mdp.rewards)
+    even = (rewards.max(1) != max(rewards[rewards > -np.inf].min(), 0)).all()
+    if even and 1 - float(mdp.discount) >= elimination.SAFE_SLACK:
+        return [_Unrefined(Elimination(refine=False)), solver]
     return [solver]
+
+
+def may_be_mended(status: Any) -> bool:
+    """Tell whether a provisional solver may have caused any of these statuses."""
+    return bool(np.isin(status, (Status.NOT_CONVERGED, Status.DIVERGED)).any())
 
 
 def first_sound(compute: Callable[[Solver[Any]], T], mdp: MDP, solver: Any) -> T:
     """Compute something with a `status`, by the first of the `attempts` that succeeds."""
-    *quick, last = attempts(check_solver(solver), mdp, lambda: mdp.dynamics)
-    return next((result for result in map(compute, quick) if not result.status), None) or compute(
-        last
-    )
+    *provisional, last = attempts(check_solver(solver), lambda: mdp)
+    for result in map(compute, provisional):
+        if not may_be_mended(result.status):
+            return result
+    return compute(last)

@@ -7,6 +7,7 @@ entry of x therefore keeps its relative accuracy, however small the slack is.
 LAPACK is not used: it subtracts, and jax 0.10 can deadlock on a batch of its calls.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +17,13 @@ from jax import Array, lax
 from pgjax.backend import tuning
 from pgjax.backend.batching import lanewise
 from pgjax.backend.fusion import einsum, matvec
-from pgjax.linear.system import Root, Solver, System, drift_of
+from pgjax.backend.primitives import anywhere
+from pgjax.linear.system import Root, Solver, System
 from pgjax.model.arrays import Scalar, epsilon, nearest_zero
+
+# Down to this slack, the differences within one solution are as good as the series makes them.
+SAFE_SLACK = 1 / 128
+_ROUNDS = 12
 
 
 class Block(NamedTuple):
@@ -31,24 +37,61 @@ class Block(NamedTuple):
 Factors = list[Block]
 
 
+class _Round(NamedTuple):
+    first: Array
+    later: Array  # the sum of the solutions of later rounds
+    residual: Array
+    number: Array
+
+
 class Elimination(Solver[Factors]):
-    """Factorise once, and substitute for each right-hand side. It suits every chain."""
+    """Factorise once, and substitute for each right-hand side. It suits every chain.
+
+    Each entry of x is right to rounding. But the entries share an offset of up to b / slack, and
+    rounding that takes digits from their differences, which iterative refinement brings back.
+
+    Args:
+        refine: Whether to refine. Without that, a slack below `SAFE_SLACK` does not converge.
+    """
+
+    refine: bool = True
 
     def init(self, system: System) -> Factors:
         return factorise(system, tuning.block_size(system.states))
 
     def compute(self, system: System, state: Factors, b: Array) -> tuple[Root, Factors]:
         substitute = partial(lanewise(_backward if system.transposed else _forward, len(b)), state)
-        x, converged = substitute(b), jnp.array(True)
-        if system.transposed:
-            return Root(x, jnp.zeros_like(x), x, converged), state
-        # Rounding x loses the differences between its entries if they share an offset, so they
-        # are solved for again. One offset will do, unless classes of states lie far apart.
-        level = nearest_zero(x.min(), x.max())
-        apart = abs(x - level).max() > abs(b - system.slack * level).max() * epsilon() ** -0.25
-        base = jnp.where(apart, x, level)
-        residual = b - system.slack * base + system.discount * drift_of(system.chain, base)
-        return Root(x, base, substitute(residual), converged), state
+        if self.refine and not system.transposed:
+            return _refined(system, substitute, b), state
+        x, safe = substitute(b), system.transposed | (system.slack.min() >= SAFE_SLACK)
+        return Root(x, jnp.zeros(()), x, safe), state
+
+
+def _refined(system: System, substitute: Callable[[Array], Array], b: Array) -> Root:
+    """Solve for the residual until it is down to the rounding of b.
+
+    `System.apply` sums differences, so the residual is not rounded at the size of the offset.
+    A round shrinks it by about eps / slack.
+    """
+
+    def unsettled(last: _Round) -> Array:
+        return abs(last.residual).max() > epsilon() / SAFE_SLACK * abs(b).max()
+
+    def one_round(last: _Round) -> _Round:
+        step, later = substitute(last.residual), last.number > 0
+        parts = jnp.where(later, last.first, step), jnp.where(later, last.later + step, 0)
+        return _Round(*parts, last.residual - system.apply(step), last.number + 1)
+
+    end = lax.while_loop(
+        lambda last: (last.number == 0) | (anywhere(unsettled(last)) & (last.number < _ROUNDS)),
+        one_round,
+        _Round(b, b, b, jnp.int32(0)),
+    )
+    # One offset will do as the base, unless classes of states lie far apart.
+    x, level = end.first, nearest_zero(end.first.min(), end.first.max())
+    apart = abs(x - level).max() > abs(b - system.slack * level).max() * epsilon() ** -0.25
+    base = jnp.where(apart, x, level)
+    return Root(x, base, (x - base) + end.later, ~unsettled(end))
 
 
 def factorise(system: System, size: int) -> Factors:

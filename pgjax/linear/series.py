@@ -50,8 +50,8 @@ class Series(Solver[None]):
         chain = system.chain
         dense = isinstance(chain, DenseChain)
         cost = chain.size * (1 if dense else tuning.GATHER_COST)
-        budget = self.effort * max(tuning.products_per_factorisation(len(b), cost), 1)
-        budget = jnp.where(wanted, jnp.int32(min(budget, MOST_PRODUCTS)), 0)
+        most = self.effort * max(tuning.products_per_factorisation(len(b), cost), 1)
+        budget = jnp.where(wanted, jnp.int32(min(most, MOST_PRODUCTS)), 0)
         solve = partial(_solve, give_up=self.effort < math.inf)
         if not dense:
             return solve(None, system, b, budget)

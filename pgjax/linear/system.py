@@ -1,7 +1,7 @@
 """The linear system of a Markov chain, and the protocol of its solvers."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +67,9 @@ class Root(NamedTuple):
 
 class Solver(Node, ABC, Generic[State]):
     """A way to solve a `System`. What it learns of the system, such as factors, is its state."""
+
+    # Whether the caller will repeat a failed computation with another solver.
+    provisional: ClassVar[bool] = False
 
     @abstractmethod
     def init(self, system: System) -> State:

@@ -180,11 +180,11 @@ def _ridge(matrix: Array, moment: Array, span: Span, radius: Scalar) -> Array:
     """
 
     def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        ridge, _, turn = carry
+        ridge, _, iteration = carry
         solve = _solver(matrix, ridge, span)
         length, unit = _polar(solve(moment))
         excess = jnp.maximum(length / radius - 1, 0)
-        return ridge + ratio(excess, abs((unit * solve(unit)).sum())), excess, turn + 1
+        return ridge + ratio(excess, abs((unit * solve(unit)).sum())), excess, iteration + 1
 
     def going(carry: tuple[Array, ...]) -> Array:
         # The step that follows an excess of sqrt(epsilon) squares it.
@@ -192,8 +192,10 @@ def _ridge(matrix: Array, moment: Array, span: Span, radius: Scalar) -> Array:
 
     length, unit = _polar(moment)
     least = jnp.maximum(length / radius - (unit * _apply(matrix, unit)).sum(), 0)
-    ridge, _, turns = lax.while_loop(going, newton, (least, jnp.ones_like(least), jnp.int32(0)))
-    return jnp.where(turns < _NEWTON_STEPS, ridge, jnp.nan)
+    ridge, _, iterations = lax.while_loop(
+        going, newton, (least, jnp.ones_like(least), jnp.int32(0))
+    )
+    return jnp.where(iterations < _NEWTON_STEPS, ridge, jnp.nan)
 
 
 def _polar(x: Array) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ class KL(Geometry):
     """D is the KL divergence: log pi' = log pi + eta A / (1 + eta tau), up to a constant."""
 
     def logits(self, at: Iterate, advantage: Array, eta: Array) -> Array:
-        infinite, eta = is_infinite(eta), jnp.minimum(eta, _infinite())
+        infinite, eta = eta >= infinite_step(), jnp.minimum(eta, infinite_step())
         # An infinite step must be able to revive an action, however unlikely it has become.
         log = jnp.where(infinite, jnp.maximum(at.log_policy, -1e4), at.log_policy)
         advantage += jnp.where(
@@ -41,7 +41,7 @@ class Euclidean(Geometry):
     """D is half the squared distance. Without entropy, pi' is the projection of pi + eta A."""
 
     def logits(self, at: Iterate, advantage: Array, eta: Array) -> Array:
-        eta = jnp.minimum(eta, _infinite())
+        eta = jnp.minimum(eta, infinite_step())
         centred_q = advantage + at.temperature * at.distribution.finite_log
         point, weight = at.policy + scaled(at, centred_q, eta), eta * at.temperature
         sharp = Policy.of(project(point, at.available)).log
@@ -62,17 +62,12 @@ def scaled(at: Iterate, direction: Array, eta: Array) -> Array:
 
     def careful(at: Iterate) -> Array:
         below = jnp.where(at.available, at.shortfall(direction), 0)
-        return jnp.where(huge, -jnp.minimum(eta, _infinite()) * below, eta * direction)
+        return jnp.where(huge, -jnp.minimum(eta, infinite_step()) * below, eta * direction)
 
     return at.when(huge.any(), careful, lambda: eta * direction)
 
 
-def is_infinite(eta: Array) -> Array:
-    """Tell whether a step of this size is one of policy iteration."""
-    return eta >= _infinite()
-
-
-def _infinite() -> float:
+def infinite_step() -> float:
     """Return the step size from which on a step is policy iteration, yet cannot overflow."""
     return float(jnp.finfo(float_type()).max) ** 0.5
 

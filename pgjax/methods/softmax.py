@@ -5,7 +5,7 @@ from jax import Array
 
 from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
-from pgjax.methods.geometry import KL
+from pgjax.methods.geometry import KL, infinite_step
 from pgjax.model.arrays import Scalar
 from pgjax.step_sizes import StepSize
 
@@ -33,7 +33,7 @@ class SoftmaxPG(Method[Array]):
 
     def step(self, state: Array, at: Iterate) -> Array:
         eta, gradient = self.eta(at), at.gradient
-        infinite = eta == jnp.inf
+        infinite = eta >= infinite_step()
 
         def ascend() -> Array:
             return at.log_policy + jnp.where(infinite, 0, eta) * gradient

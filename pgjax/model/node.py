@@ -51,7 +51,7 @@ def _plain_repr(cls: type) -> bool:
 
 def fields_of(node: Any) -> dict[str, Any]:
     """Return a node's fields by name."""
-    return {name: getattr(node, name) for name in node.__dataclass_fields__}
+    return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
 
 
 def _is_structure(value: Any) -> bool:
@@ -64,8 +64,8 @@ def _is_structure(value: Any) -> bool:
 
 def _flatten(node: Any) -> tuple[list[Any], Any]:
     leaves, fixed = {}, []
-    for name, field in node.__dataclass_fields__.items():
-        value = getattr(node, name)
+    for field in dataclasses.fields(node):
+        name, value = field.name, getattr(node, field.name)
         if field.metadata.get("static") or _is_structure(value):
             fixed.append((name, value))
         else:

@@ -43,7 +43,7 @@ class Record(Job):
         return result.history | {"status": result.status}
 
     def shortcuts(self, mdps: Collection) -> list[Job]:
-        *quick, _ = attempts(self.plan.solver, mdps.samples[0], lambda: mdps.source[0].dynamics)
+        *quick, _ = attempts(self.plan.solver, lambda: mdps.source[0])
         return [Record(self.plan.replace(solver=solver)) for solver in quick]
 
 

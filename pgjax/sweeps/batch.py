@@ -106,7 +106,7 @@ def _with_axis(results: dict[str, Array]) -> dict[str, Array]:
     return {name: jnp.expand_dims(x, 0) for name, x in results.items()}
 
 
-def compiled(tile: Tile, device: Any) -> jax.stages.Compiled:
+def program_for(tile: Tile, device: Any) -> jax.stages.Compiled:
     """Return the program for tiles like this one, which lies on the device."""
     models = tile.models
     mdp = models.items if models.ensemble is None else models.ensemble.shapes()

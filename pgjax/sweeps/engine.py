@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from pgjax.backend.hardware import Hardware
+from pgjax.linear.automatic import may_be_mended
 from pgjax.model import checks
 from pgjax.model.arrays import as_array
 from pgjax.sweeps import batch, tiling
@@ -131,7 +132,7 @@ class Engine:
 
         def receive() -> tuple[tuple[Region, Region], Arrays]:
             call, piece, device, job = waiting.popleft()
-            while job is not self.job and call.get()["status"].any():
+            while job is not self.job and may_be_mended(call.get()["status"]):
                 # A shortcut that fails once is dropped.
                 self._attempts = [other for other in self._attempts if other is not job]
                 call, piece, device, job = send(piece, device)
@@ -150,7 +151,7 @@ class Engine:
         leaves, structure = jax.tree.flatten(tile)
         kind = structure, tuple(x.shape for x in leaves), device
         if kind not in self._programs:
-            self._programs[kind] = batch.compiled(tile, device)
+            self._programs[kind] = batch.program_for(tile, device)
         return self._programs[kind]
 
 

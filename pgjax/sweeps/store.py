@@ -100,9 +100,9 @@ class Store:
         """Yield every block: this process's share, then the others' from their far ends."""
         shape, rank, hosts = self.arrays["status"].shape, jax.process_index(), jax.process_count()
         total = math.prod(tiling.counts(shape, self.block))
-        for turn in range(hosts):
-            share = range((rank + turn) % hosts, total, hosts)
-            for number in reversed(share) if turn else share:
+        for offset in range(hosts):
+            share = range((rank + offset) % hosts, total, hosts)
+            for number in reversed(share) if offset else share:
                 yield tiling.nth(tiling.whole(shape), self.block, number)
 
     def missing(self) -> Iterator[Region]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import lax
 
+from pgjax.model.arrays import namespace
 from pgjax.model.status import Status
 from pgjax.theory.quantities import Quantities
 from pgjax.theory.terms import (
@@ -15,7 +16,6 @@ from pgjax.theory.terms import (
     Condition,
     Relation,
     aligned,
-    backend,
     limits,
     truth,
 )
@@ -62,7 +62,7 @@ class Claim:
             if hypothesis not in q.known:
                 q.known[hypothesis] = truth(hypothesis.test(q)).all()
             condition = Condition(q.known[hypothesis], NOT_APPLICABLE, f"needs {hypothesis.what}")
-            if backend(condition.met) is not np:
+            if namespace(condition.met) is not np:
                 conditions.append(condition)
             elif not condition.met:
                 return {self.id: condition}
@@ -120,7 +120,7 @@ class Judgement(NamedTuple):
     def code(self) -> Any:
         """The verdict, as an index into `VERDICTS`."""
         codes = [VERDICTS.index(verdict) for verdict, _ in self.outcomes]
-        return backend(self.index).asarray(codes, np.int8)[self.index]
+        return namespace(self.index).asarray(codes, np.int8)[self.index]
 
 
 def judge(relation: Relation) -> Judgement:
@@ -129,7 +129,7 @@ def judge(relation: Relation) -> Judgement:
     a, da, b, db, *masks = aligned(
         lhs.value, lhs.radius, rhs.value, rhs.radius, *(c.met for c in conditions)
     )
-    xp, (eps, tiny) = backend(a, da, b, db, *masks), limits()
+    xp, (eps, tiny) = namespace(a, da, b, db, *masks), limits()
     size = xp.maximum(abs(a), abs(b))
     finite = size < np.inf
     slack = da + db + xp.where(finite, eps * size, 0) + tiny / eps

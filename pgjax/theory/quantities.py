@@ -15,7 +15,7 @@ from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import is_traced
 from pgjax.model.policy import Policy, kl_terms
 from pgjax.theory.recording import Run, rounded, visitation
-from pgjax.theory.terms import Term, backend, limits, where
+from pgjax.theory.terms import Term, limits, where
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def on_host(tree: T) -> T:
     return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), tree)
 
 
-def compiled(quantity: Callable[["Quantities"], T]) -> Callable[["Quantities"], T]:
+def over_tables(quantity: Callable[["Quantities"], T]) -> Callable[["Quantities"], T]:
     """Compile a quantity that reads whole (step, state, action) tables, and compute it once."""
 
     alone = programs.jit(
@@ -46,7 +46,7 @@ def compiled(quantity: Callable[["Quantities"], T]) -> Callable[["Quantities"], 
 
 
 def _table(quantity: Callable[["Quantities"], T]) -> "cached_property[T]":
-    return cached_property(compiled(quantity))
+    return cached_property(over_tables(quantity))
 
 
 def _recorded(name: str) -> "cached_property[Any]":
@@ -83,8 +83,8 @@ class Quantities:
         self.run, self.method, self.traced = run, method, is_traced(run.e)
         self.known: dict[Any, Any] = {}
         mdp = run.mdp.replace(dynamics=None)
-        mdp, rho, tau = on_host((mdp, run.rho, run.tau))
-        xp, eps = backend(mdp.rewards, run.e.value), limits()[0]
+        mdp, rho, tau, available = on_host((mdp, run.rho, run.tau, run.available))
+        eps = limits()[0]
         self.entropy = tau > 0 if entropy is None else np.bool_(entropy)
         self.k = Term.of(np.arange(len(run.e.value)))
         self.gamma, self.tau = Term.of(mdp.discount, eps * mdp.discount), Term.of(tau)
@@ -92,7 +92,7 @@ class Quantities:
         self.h = Term.of(h, eps * h)
         self.mu, self.rho = (Term.of(x[None], eps * x[None]) for x in (mdp.initial, rho))
         self.mu_min, self.rho_min = self.mu.min(), self.rho.min()
-        self.available = xp.asarray(mdp.rewards)[None] > -np.inf
+        self.available = available[None]
         self.r = where(self.available, mdp.rewards[None], 0)
         self.S, self.n = mdp.states, Term.of(self.available.sum(-1).max())
 

@@ -14,6 +14,7 @@ from pgjax.evaluation.iterate import Iterate
 from pgjax.linear import Automatic, Elimination
 from pgjax.loglinear.npg import LogLinear
 from pgjax.methods.base import Method
+from pgjax.methods.geometry import infinite_step
 from pgjax.methods.projected import ProjectedPG
 from pgjax.methods.protocol import knows_its_step_size
 from pgjax.methods.softmax import SoftmaxPG
@@ -45,6 +46,7 @@ class Run(Node):
     """What a run leaves behind. The first axis is the step, of length 1 for the optimum."""
 
     mdp: MDP
+    available: Array
     rho: Array
     tau: Array
     status: Array
@@ -140,14 +142,14 @@ def _with_errors(
     if (fit := rows["fit"]) is not None:
         log_size += (fit.phi.value * fit.theta.value)[:, None, None]
     scale = abs(e).max(-1, keepdims=True) / h
-    blur = unit * (abs(centred) + tau * log_size + scale[..., None])
+    advantage_error = unit * (abs(centred) + tau * log_size + scale[..., None])
 
     # How much the update magnifies an error in the advantage.
-    eta = jnp.minimum(jnp.nan_to_num(rows["eta"]), jnp.finfo(float_type()).max ** 0.5)
+    eta = jnp.minimum(jnp.nan_to_num(rows["eta"]), infinite_step())
     by_state = eta[:, None, None] * rows["d_mu"][..., None] / h
     natural = (eta / (1 + eta * tau))[:, None, None]
     gain = jnp.where(direct, by_state, jnp.where(softmax, by_state * pi, natural))
-    pushed = gain * blur + unit * log_size
+    pushed = gain * advantage_error + unit * log_size
     pushed = jnp.concatenate([jnp.zeros_like(pushed[:1]), pushed[:-1]])
 
     def normalised(noise: Array) -> Array:
@@ -159,19 +161,20 @@ def _with_errors(
     mixed = (pi > 0) & (pi < 1)
     moved = jnp.where(mixed, jnp.minimum(pushed, 1), 0).max(-1, keepdims=True)
     floor = jnp.finfo(float_type()).tiny
-    slip = jnp.where(direct, unit + jnp.where(mixed, 2 * moved, 0), pi * relative + floor)
-    slip = jnp.where(mdp.available[None], slip, 0)
-    regret = (slip * (abs(advantage) + tau * relative)).sum(-1).max(-1, keepdims=True)
+    policy_error = jnp.where(direct, unit + jnp.where(mixed, 2 * moved, 0), pi * relative + floor)
+    policy_error = jnp.where(mdp.available[None], policy_error, 0)
+    regret = (policy_error * (abs(advantage) + tau * relative)).sum(-1).max(-1, keepdims=True)
 
     return Run(
         mdp=mdp,
+        available=mdp.available,
         rho=rho,
         tau=tau,
         status=status,
         eta=rounded(rows["eta"]),
-        pi=Term(None, slip),
+        pi=Term(None, policy_error),
         log_pi=Term(None, normalised(pushed)),
-        A=Term(None, jnp.where(mdp.available[None], blur, 0)),
+        A=Term(None, jnp.where(mdp.available[None], advantage_error, 0)),
         e=Term.of(e, regret / h + 4 * unit * scale + floor / (h * unit)),
         d_mu=visitation(mdp, rows["d_mu"]),
         d_rho=visitation(mdp, rows["d_rho"]),

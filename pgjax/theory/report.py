@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from pgjax.tables import table
 from pgjax.theory.claims import HOLDS, VERDICTS, VIOLATED, judge
 from pgjax.theory.terms import Condition, Relation, aligned
 
@@ -76,7 +77,7 @@ class Report(Mapping[str, Finding]):
 
     def __repr__(self) -> str:
         rows = [
-            (id, x.verdict, ratio_text(x.tightness), x.reason or _extent(x))
+            {"claim": id, "verdict": x.verdict, "tightness": x.tightness, "note": _note(x)}
             for id, x in self.items()
             if len(self) < 10 or not x.reason.startswith(_ELSEWHERE)
         ]
@@ -84,26 +85,15 @@ class Report(Mapping[str, Finding]):
         summary = ", ".join(f"{verdict}: {counts[verdict]}" for verdict in VERDICTS)
         if hidden := len(self) - len(rows):
             summary += f" ({hidden} about other methods or temperatures are not listed)"
-        return f"{table(('claim', 'verdict', 'tightness', 'note'), rows)}\n{summary}"
+        return f"{table(rows)}\n{summary}"
 
 
 _ELSEWHERE = ("needs the method", "needs temperature 0", "needs a temperature above 0")
 
 
-def _extent(finding: Finding) -> str:
+def _note(finding: Finding) -> str:
     if finding.verdict != HOLDS or not len(finding.steps):
-        return ""
+        return finding.reason
     if len(finding.steps) == 1:
         return f"step {finding.steps[0]}"
     return f"steps {finding.steps[0]} to {finding.steps[-1]}"
-
-
-def ratio_text(tightness: float) -> str:
-    """Show a tightness; NaN is blank."""
-    return "" if math.isnan(tightness) else f"{tightness:.4g}"
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Lay out text in columns."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))

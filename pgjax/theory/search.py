@@ -21,7 +21,7 @@ from pgjax.model.policy import Policy
 from pgjax.sweeps.models import Collection
 from pgjax.theory import samples
 from pgjax.theory.claims import Claim, judge, relations
-from pgjax.theory.report import Report, ratio_text
+from pgjax.theory.report import Report
 from pgjax.theory.surveys import Instance
 from pgjax.theory.terms import Relation
 from pgjax.theory.trial import Trial
@@ -64,7 +64,7 @@ class Search:
         if math.isnan(self.tightness):
             reason = next(iter(self.report.values())).reason
             return f"none of {self.tried:,} runs decided the claim: {reason}"
-        closest = ratio_text(self.tightness)
+        closest = f"{self.tightness:.4g}"
         return f"no counterexample in {self.tried:,} runs; the closest had tightness {closest}"
 
 

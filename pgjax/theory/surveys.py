@@ -22,8 +22,9 @@ from pgjax.sweeps.engine import Engine
 from pgjax.sweeps.grid import Grid, MethodSource
 from pgjax.sweeps.models import Collection, MDPSource
 from pgjax.sweeps.progress import progress_bar
+from pgjax.tables import table
 from pgjax.theory.claims import VERDICTS, VIOLATED, Claim
-from pgjax.theory.report import Report, ratio_text, table
+from pgjax.theory.report import Report
 from pgjax.theory.terms import NOT_APPLICABLE
 from pgjax.theory.trial import Claims, Trial
 
@@ -39,7 +40,7 @@ class Instance:
     rho: Any
     key: int
     claims: tuple[Claim, ...] = dataclasses.field(repr=False)
-    comparator: Policy | None = dataclasses.field(default=None, repr=False)
+    comparator: Policy | Array | None = dataclasses.field(default=None, repr=False)
 
     def check(self) -> Report:
         """Check this run on its own."""
@@ -121,12 +122,12 @@ class Survey(Mapping[str, Tally]):
 
     def __repr__(self) -> str:
         rows = [
-            (id, *map(str, tally.counts.values()), ratio_text(tally.tightness))
+            {"claim": id, **tally.counts, "tightness": tally.tightness}
             for id, tally in self.items()
             if len(self) < 10 or tally.counts[NOT_APPLICABLE] < self.runs
         ]
         summary = f"runs: {self.runs:,}, claims violated: {len(self.violations)}"
-        return f"{table(('claim', *VERDICTS, 'tightness'), rows)}\n{summary}"
+        return f"{table(rows)}\n{summary}"
 
 
 def survey(

@@ -8,20 +8,14 @@ which needs no compiling, and under `jit`.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pgjax.model.arrays import float_type
+from pgjax.model.arrays import float_type, namespace
 from pgjax.model.node import Node
 
 NOT_APPLICABLE, NOT_REACHED = "not applicable", "not reached"
-
-
-def backend(*values: Any) -> Any:
-    """Return jax.numpy if any value is traced, else NumPy."""
-    return jnp if any(isinstance(x, jax.core.Tracer) for x in values) else np
 
 
 def limits() -> tuple[float, float]:
@@ -58,13 +52,13 @@ class Term(Node):
         """Return a term with the given error; a term stays as it is."""
         if isinstance(value, Term):
             return value
-        value, error = (backend(x).asarray(x, float) for x in (value, error))
-        return cls(value, backend(error).broadcast_to(error, value.shape))
+        value, error = (namespace(x).asarray(x, float) for x in (value, error))
+        return cls(value, namespace(error).broadcast_to(error, value.shape))
 
     @property
     def radius(self) -> Any:
         """The error, which is 0 at infinite values and infinite where it is unknown."""
-        xp = backend(self.value, self.error)
+        xp = namespace(self.value, self.error)
         return xp.where(xp.isinf(self.value), 0, xp.where(xp.isnan(self.error), np.inf, self.error))
 
     def _with(self, other: Any) -> list[Any]:
@@ -85,7 +79,7 @@ class Term(Node):
     def __truediv__(self, other: Any) -> "Term":
         other, (eps, tiny) = Term.of(other), limits()
         a, da, b, db = aligned(self.value, self.error, other.value, other.radius)
-        size, xp = abs(quotient := a / b), backend(b, db)
+        size, xp = abs(quotient := a / b), namespace(b, db)
         return Term(quotient, (da + size * db) / xp.maximum(abs(b) - db, 0) + eps * size + tiny)
 
     def __neg__(self) -> "Term":
@@ -110,16 +104,16 @@ class Term(Node):
         if isinstance(exponent, int) and exponent == 2:
             return self * self
         base, error, power, _ = self._with(exponent)
-        xp = backend(base, error, power)
+        xp = namespace(base, error, power)
         return Term(base, error).through(lambda _, x: xp.maximum(x, 0) ** power)
 
     def through(self, monotone: Callable[[Any, Any], Any]) -> "Term":
         """Apply a monotone function of an array module and an array."""
-        xp, (eps, tiny), radius = backend(self.value, self.error), limits(), self.radius
+        xp, (eps, tiny), radius = namespace(self.value, self.error), limits(), self.radius
         low, value, high = (
             monotone(xp, x) for x in (self.value - radius, self.value, self.value + radius)
         )
-        spread = backend(value, high).maximum(abs(high - value), abs(value - low))
+        spread = namespace(value, high).maximum(abs(high - value), abs(value - low))
         return Term(value, spread + eps * abs(value) + tiny)
 
     def exp(self) -> "Term":
@@ -174,21 +168,21 @@ class Term(Node):
     @property
     def next(self) -> "Term":
         """The value at step k + 1. At the last step it is unknown, and decides nothing."""
-        xp, last = backend(self.value, self.error), self.last
+        xp, last = namespace(self.value, self.error), self.last
         value = xp.concatenate([self.value[1:], last.value])
         return Term(value, xp.concatenate([self.error[1:], xp.full_like(last.error, np.inf)]))
 
     def at(self, step: "Term") -> "Term":
         """Return the value at a step found by `first_step`; at the last, if it never came."""
-        xp = backend(self.value, self.error, step.value)
+        xp = namespace(self.value, self.error, step.value)
         index = xp.minimum(step.value, len(self.value) - 1).astype(int).reshape(1)
         return self._both(lambda x: xp.asarray(x)[index])
 
     def max_before(self) -> "Term":
         """Return the maximum over t < k. At k = 0 it is the first value."""
-        traced = backend(self.value, self.error) is jnp
+        traced = namespace(self.value, self.error) is jnp
         running = self._largest(lambda x: lax.cummax(x) if traced else np.maximum.accumulate(x))
-        return running._both(lambda x: backend(x).concatenate([x[:1], x[:-1]]))
+        return running._both(lambda x: namespace(x).concatenate([x[:1], x[:-1]]))
 
     def min_before(self) -> "Term":
         """Return the minimum over t < k. At k = 0 it is the first value."""
@@ -227,15 +221,15 @@ class Term(Node):
 
 
 def _delayed(x: Any, lag: int, fill: float) -> Any:
-    xp = backend(x)
+    xp = namespace(x)
     return xp.concatenate([xp.full_like(x[:lag], fill), x[:-lag]])
 
 
 def where(condition: Any, then: Any, otherwise: Any) -> Term:
     """Choose between two terms, entry by entry."""
-    condition = backend(condition).asarray(condition)
+    condition = namespace(condition).asarray(condition)
     chosen, a, da, b, db = aligned(condition, *Term.of(then)._with(otherwise))
-    xp = backend(chosen, a, da, b, db)
+    xp = namespace(chosen, a, da, b, db)
     return Term(xp.where(chosen, a, b), xp.where(chosen, da, db))
 
 
@@ -243,14 +237,14 @@ def maximum(a: Any, b: Any) -> Term:
     """Return the larger of two terms, entry by entry."""
     a, b = Term.of(a), Term.of(b)
     x, dx, y, dy = aligned(a.value, a.radius, b.value, b.radius)
-    xp = backend(x, dx, y, dy)
+    xp = namespace(x, dx, y, dy)
     top = xp.maximum(x, y)
     return Term(top, xp.maximum(x + dx, y + dy) - top + limits()[0] * abs(top))
 
 
 def first_step(condition: Any) -> Term:
     """Return the first k at which a condition holds, or infinity."""
-    xp = backend(condition)
+    xp = namespace(condition)
     return Term.of(xp.where(condition.any(), condition.argmax().astype(float), np.inf))
 
 
@@ -293,4 +287,4 @@ def truth(condition: Any) -> Any:
     """Return a Boolean array. A relation is true unless it fails by more than rounding."""
     if isinstance(condition, Relation):
         return ~(condition.excess() > 0)
-    return backend(condition).asarray(condition)
+    return namespace(condition).asarray(condition)

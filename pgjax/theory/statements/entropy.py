@@ -15,7 +15,7 @@ from pgjax.methods.policy_iteration import PolicyIteration
 from pgjax.model.arrays import epsilon
 from pgjax.model.special import log_omega
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, compiled
+from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.recording import rounded
 from pgjax.theory.statements import general, natural
 from pgjax.theory.statements import hypotheses as needs
@@ -61,19 +61,19 @@ def _doublings(steps: Term) -> Term:
     return (steps * math.log(2)).exp()
 
 
-@compiled
+@over_tables
 def _beta(q: Quantities) -> Term:
     return q.h * rounded(jnp.exp(log_omega((4 * _B(q) / q.tau).log().value))) / (2 * _B(q))
 
 
-@compiled
+@over_tables
 def _soft_bellman(q: Quantities) -> tuple[Term, Term]:
     future = q.run.mdp.dynamics.expect(q.V_star.value[0])[None]
     Q = q.r + q.gamma * Term.of(future, q.V_star.error.max())
     return where(q.available, Q - q.tau * q.log_pi_star, q.V_star), q.V_star
 
 
-@compiled
+@over_tables
 def _log_ratios(q: Quantities) -> tuple[Term, Term, Term]:
     """Return the span and norm of log pi^(k+1) - log pi^k, and the span of log pi* - log pi^k."""
 
@@ -84,7 +84,7 @@ def _log_ratios(q: Quantities) -> tuple[Term, Term, Term]:
     return span(step), abs(where(q.available, step, 0)).max(), span(q.log_pi_star - q.log_pi)
 
 
-@compiled
+@over_tables
 def _stationary(q: Quantities) -> Term:
     """Return a stationary law of the optimal chain: its visitation as gamma tends to 1."""
     leak, chain = jnp.asarray(epsilon() ** 2), q.run.mdp.dynamics.under(q.pi_star.value[0])
@@ -283,9 +283,9 @@ def _sandwich(q: Quantities) -> tuple[Term, ...]:
 def _locally(q: Quantities, eps: Term, delta: Term, parts: Parts) -> Parts:
     """Claim relations near the optimum, allowing for the pairs that epsilon takes as equal."""
     star, step = (general.left_out(x, x > 0) for x in (q.kl_to_star, q.kl_forward))
-    blur = 4 * q.tau / q.h * (1 + 1 / (q.eta * q.tau)) * (star + star.next + step)
+    rounding = 4 * q.tau / q.h * (1 + 1 / (q.eta * q.tau)) * (star + star.next + step)
     return {
-        name: (part.lhs <= part.rhs + blur).once((eps < 1) & (delta < 1), "epsilon, delta < 1")
+        name: (part.lhs <= part.rhs + rounding).once((eps < 1) & (delta < 1), "epsilon, delta < 1")
         for name, part in parts.items()
     }
 

@@ -11,7 +11,7 @@ import numpy as np
 from pgjax.methods.natural import NaturalPG
 from pgjax.methods.projected import ProjectedPG
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, compiled
+from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.statements import hypotheses as needs
 from pgjax.theory.statements.hypotheses import FULL_RHO, MONOTONE, PLAIN
 from pgjax.theory.terms import Relation, Term, first_step, maximum, where
@@ -64,7 +64,7 @@ class Extremes(NamedTuple):
     A_error: Term
 
 
-@compiled
+@over_tables
 def extremes(q: Quantities) -> Extremes:
     """Return the range of the values, and the distance of Q and A from their optima."""
     V, error = q.V_star - q.e, q.Q_error
@@ -79,7 +79,7 @@ def extremes(q: Quantities) -> Extremes:
     )
 
 
-@compiled
+@over_tables
 def greedy_set(q: Quantities) -> tuple[Term, Term]:
     """Return log pi^k(G) for the greedy actions G of each state, and their lead over the rest."""
     behind = ~q.available | (q.A < q.J)

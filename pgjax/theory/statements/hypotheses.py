@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from pgjax.critics import Exact
-from pgjax.methods.geometry import KL
+from pgjax.methods.geometry import KL, infinite_step
 from pgjax.methods.mirror import MirrorDescent
 from pgjax.methods.natural import NaturalPG
 from pgjax.methods.policy_iteration import PolicyIteration
 from pgjax.methods.projected import ProjectedPG
 from pgjax.methods.softmax import SoftmaxPG
-from pgjax.model.arrays import epsilon, float_type
+from pgjax.model.arrays import epsilon
 from pgjax.theory.claims import Hypothesis
 from pgjax.theory.quantities import Quantities
 from pgjax.theory.terms import Term, aligned
@@ -50,7 +50,7 @@ def rule_constant(q: Quantities) -> Term:
 
 def finite_step(q: Quantities) -> Any:
     """Tell at which steps the method does not turn into policy iteration."""
-    return q.eta.value < np.finfo(float_type()).max ** 0.5
+    return q.eta.value < infinite_step()
 
 
 PPG, SOFTMAX, NPG, PI = map(method_is, (ProjectedPG, SoftmaxPG, NaturalPG, PolicyIteration))

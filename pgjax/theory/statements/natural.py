@@ -6,7 +6,7 @@
 import numpy as np
 
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, compiled
+from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.statements import hypotheses as needs
 from pgjax.theory.statements.general import Parts, after_a_step, geometric, greedy_set
 from pgjax.theory.statements.hypotheses import CONSTANT, NOT_ALL_OPTIMAL
@@ -28,11 +28,10 @@ def _global_share(q: Quantities) -> Term:
 
 def local_share(q: Quantities, epsilon: Term) -> Term:
     """Return c / (1 + c) for the c of Lemma 5.3."""
-    """Return c / (1 + c) for the c of Lemma 5.3."""
     return _share(q.log_optimal_mass, q.eta * (q.Delta - epsilon))
 
 
-@compiled
+@over_tables
 def A_of_xi(q: Quantities) -> Term:
     """Return sum_a xi^k A^k in each state."""
     return (q.xi * q.A).sum()

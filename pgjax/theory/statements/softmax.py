@@ -9,7 +9,7 @@ import numpy as np
 
 from pgjax import step_sizes
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, compiled
+from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.recording import rounded
 from pgjax.theory.statements import hypotheses as needs
 from pgjax.theory.statements.general import Parts, after_a_step, geometric, slow_from_some_time
@@ -34,7 +34,7 @@ def _adaptive_constant(q: Quantities) -> Term:
     return q.eta * where(q.a_hat > 0, q.a_hat, np.inf).min()
 
 
-@compiled
+@over_tables
 def _covariance(q: Quantities) -> Term:
     """Return the double sum of Lemma 4.1 as a single one, with exp scaled against overflow."""
     A_hat = q.pi * q.A
@@ -44,7 +44,7 @@ def _covariance(q: Quantities) -> Term:
     return (A_hat * (E - mean)).sum() / (q.pi * E).sum()
 
 
-@compiled
+@over_tables
 def _normalised_length(q: Quantities) -> Term:
     return rounded(step_sizes.normalised_length(q.run.mdp))
 

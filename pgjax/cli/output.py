@@ -5,10 +5,10 @@ import io
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-Row = Mapping[str, Any]
+from pgjax.tables import Row, table
 
 JSON_FORMAT = 1
 
@@ -23,18 +23,7 @@ def emit(form: str, name: str, rows: Sequence[Any], digits: int = 4, **header: A
 
 def show(rows: Sequence[Row], digits: int = 4) -> None:
     """Print a table. Cells wrap on a terminal, and are never cut short."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, value in rows[0].items():
-        justify: Any = "left" if isinstance(value, str) else "right"
-        table.add_column(Text(name), justify=justify, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(value, digits)) for value in row.values()))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    print(table(rows, digits, None) if sys.stdout.isatty() else table(rows, digits))
 
 
 def as_csv(rows: Iterable[Row]) -> str:
@@ -63,9 +52,3 @@ def _finite(rows: Iterable[Row]) -> Iterator[Row]:
 
 def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-
-def _cell(value: Any, digits: int) -> str:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.{digits}g}"
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
