@@ -15,10 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from matrix_cases import Agreement, check, draw
+from threadpoolctl import threadpool_limits
 
 
 def serve(job, pipe):
     os.environ.pop("XLA_FLAGS", None)
+    threadpool_limits(1, "blas")  # The workers already fill the cores.
     pipe.send("ready")
     while True:
         number = pipe.recv()

@@ -199,7 +199,7 @@ def compare(case, models, start, found):
     compared, skipped, worst = 0, 0, 0.0
     for (i, model), (j, setting) in itertools.product(enumerate(models), enumerate(case.settings)):
         run = Run(model, case.method, *setting, starts, rounding)
-        copies, where = history(run, case.steps), f"mdp {i}, setting {j}"
+        copies, where = history(run, case.steps, {"policy", *case.record}), f"mdp {i}, setting {j}"
         moved = abs(copies["policy"] - copies["policy"][0]).max((0, 3, 4))
         decided = np.logical_and.accumulate(moved < UNDECIDED, axis=1)
         status = found["status"][i, j]

@@ -5,6 +5,7 @@ pairs with opposite errors of rounding size in each quantity, so their distance 
 how far rounding can move each result, and one of a pair falls on the other side of any near-tie.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -89,32 +90,38 @@ class Run:
         errors += self.random.uniform(-1, 1, (PAIRS, 1, *size.shape[2:]))
         return x + self.rounding * size * np.concatenate([0 * errors[:1], errors, -errors])
 
-    def system(self, policy):
-        chain = (policy[..., None, :] @ self.model.transitions)[..., 0, :]
-        return np.eye(chain.shape[-1]) - self.model.discount * chain
-
     def evaluate(self, log):
-        """Return V, and Q = r + gamma P V."""
+        """Return V, and Q = r + gamma P V, and keep the matrix I - gamma P_pi."""
         model, policy = self.model, np.exp(log)
+        chain = (policy[..., None, :] @ model.transitions)[..., 0, :]
+        self.system = np.eye(chain.shape[-1]) - model.discount * chain
         income = (policy * (finite(model.rewards) - self.tau * finite(log))).sum(-1, keepdims=True)
-        v = np.linalg.solve(self.system(policy), income)[..., 0]
+        v = np.linalg.solve(self.system, income)[..., 0]
         return v, model.rewards + model.discount * np.tensordot(v, model.transitions, (-1, -1))
 
     def optimal_q(self):
         q = self.model.rewards
         for _ in range(30):
-            q = self.evaluate(greedy(q, self.tau))[1]
+            last, q = q, self.evaluate(greedy(q, self.tau))[1]
+            if np.array_equal(q, last):
+                break
         return q
 
     def move_to(self, logits):
-        model = self.model
         self.log = log_softmax(np.where(self.available, self.rounded(logits), -np.inf))
         self.policy = np.exp(self.log)
         self.v, self.q = map(self.rounded, self.evaluate(self.log))
         self.advantage = finite(self.q - self.tau * finite(self.log) - self.v[..., None])
-        self.inverse = np.linalg.inv(self.system(self.policy))
-        self.visits = self.rounded(model.initial @ self.inverse)[..., None]  # d_mu / (1 - gamma)
-        self.gradient = self.visits * self.policy * self.advantage
+        vars(self).pop("visits", None)
+
+    @cached_property
+    def visits(self):
+        """d_mu / (1 - gamma), as a column."""
+        return self.rounded(np.linalg.solve(self.system.mT, self.model.initial))[..., None]
+
+    @property
+    def gradient(self):
+        return self.visits * self.policy * self.advantage
 
     def step(self):
         eta, tau = self.eta, self.tau
@@ -159,7 +166,7 @@ class Run:
         moment = self.rounded((weighted * target[..., None]).sum((-3, -2)))
         return np.tensordot(within_ball(gram, moment, radius), features, (-1, -1))
 
-    def metrics(self):
+    def metrics(self, names):
         rho, tau = self.model.rho, self.tau
         below = self.best_q.max(-1, keepdims=True) - self.best_q
         ties = np.zeros_like(below)
@@ -175,26 +182,30 @@ class Run:
             regret = (self.policy * np.where(self.available, below, 0)).sum(-1)
             kl = -np.logaddexp.reduce(np.where(optimal, log, -np.inf), -1)
         # The performance difference lemma.
-        error = self.rounded((self.inverse @ regret[..., None])[..., 0])
+        error = regret
+        if {"gap", "sup_gap"} & names:
+            error = self.rounded(np.linalg.solve(self.system, regret[..., None])[..., 0])
+        gradient = self.gradient if "gradient_norm" in names else self.policy
         special = {"PolicyIteration": np.inf, "QNPG": np.divide(1, tau * (self.k + 1))}
-        return {
+        everything = {
             "value": self.v @ self.model.initial,
             "values": self.v,
             "gap": error @ rho,
             "sup_gap": error.max(-1),
             "non_optimal_mass": np.where(optimal, 0, self.policy).sum(-1) @ rho,
             "kl": (kl * rho).sum(-1),
-            "gradient_norm": np.sqrt((self.gradient**2).sum((-2, -1))),
+            "gradient_norm": np.sqrt((gradient**2).sum((-2, -1))),
             "step_size": np.full(self.v.shape[:2], special.get(self.method, self.eta)),
             "min_probability": self.policy[..., self.available].min(-1),
             "policy": self.policy,
         }
+        return {name: everything[name] for name in names}
 
 
-def history(run, steps):
-    """Return each metric with the axes (copy, start, step, ...)."""
-    rows = [run.metrics()]
+def history(run, steps, names):
+    """Return some metrics with the axes (copy, start, step, ...)."""
+    rows = [run.metrics(names)]
     for _ in range(steps):
         run.step()
-        rows.append(run.metrics())
+        rows.append(run.metrics(names))
     return {name: np.stack([row[name] for row in rows], 2) for name in rows[0]}
