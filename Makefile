@@ -7,10 +7,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-core
 	$(BIN)/pgjax sweep --out demo
 
-# The 400-digit references meet the code that users get; the other tests compile more quickly.
 test: $(VENV)/.has-test
-	XLA_FLAGS= $(BIN)/pytest -q -n auto -k test_reference_run
-	$(BIN)/pytest -q -n auto --dist worksteal -k "not test_reference_run"
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -78,8 +78,15 @@ def options(family):
 FAMILIES = ("projected", "natural", "softmax", "iteration", "log-linear", "q-npg")
 
 
+def far_sighted(key, states, actions):
+    """A ragged MDP, of which one in three has a discount of 0.999 or 0.9999."""
+    mdp = ragged(key, states, actions)
+    discounts = jnp.array([0.999, 0.9999, *[mdp.discount] * 4])
+    return mdp.with_discount(jax.random.choice(jax.random.fold_in(key, 2), discounts))
+
+
 def survey(family, states, actions, count):
     """Audit one family on `count` MDPs of one shape."""
-    mdps = pg.mdps.ensemble(ragged, count, states=states, actions=actions)
+    mdps = pg.mdps.ensemble(far_sighted, count, states=states, actions=actions)
     grid = {"setting": dict(enumerate(methods(family)))}
     return pg.theory.survey(mdps, lambda setting: setting, STEPS, grid=grid, **options(family))

@@ -4,16 +4,13 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 
+import audit
 import jax
 import numpy as np
+from common import machine, race, timed
 
-jax.config.update("jax_enable_x64", True)
-
-import audit  # noqa: E402
-from common import machine, race, timed  # noqa: E402
-
-import pgjax as pg  # noqa: E402
-from pgjax.tables import table  # noqa: E402
+import pgjax as pg
+from pgjax.tables import table
 
 # The number of runs of each family on each shape.
 RUNS = 2000
@@ -78,7 +75,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--falsify", action="store_true")
     parser.add_argument("--audit", nargs="*", choices=audit.FAMILIES, help="all by default")
+    parser.add_argument("--float32", action="store_true")
     arguments = parser.parse_args()
+    jax.config.update("jax_enable_x64", not arguments.float32)
     print(machine())
     if arguments.audit is not None:
         full_audit(arguments.audit or audit.FAMILIES)

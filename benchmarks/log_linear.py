@@ -107,9 +107,41 @@ def user_method():
     )
 
 
+class ValueIteration(pg.Method):
+    def init(self, mdp, start, key):
+        return jax.numpy.zeros(mdp.states)
+
+    def policy(self, v, mdp):
+        return pg.Policy.of(pg.bellman.greedy(mdp, v))
+
+    def step(self, v, at):
+        return pg.bellman.optimality(at.mdp, v)
+
+
+def value_iteration(steps=20_000):
+    mdp = pg.mdps.grid(["." * 20] * 19 + ["." * 19 + "G"], 0.99)
+
+    @jax.jit
+    def backups(mdp):
+        start = jax.numpy.zeros(mdp.states)
+        return jax.lax.fori_loop(0, steps, lambda _, v: pg.bellman.optimality(mdp, v), start)
+
+    figures, ours, theirs = race(
+        lambda: pg.run(mdp, ValueIteration(), steps, save_at=[steps]).state,
+        {"bare": partial(backups, mdp)},
+        REPEATS,
+    )
+    np.testing.assert_allclose(ours, theirs["bare"], rtol=1e-9)
+    print(
+        f"A user's value iteration: {figures['seconds']:.3f} s, bare backups {figures['bare']:.3f}"
+        f" s: {1 / figures['speed-up']:.2f}x the time (target: at most 5x)"
+    )
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print(machine())
     print(f"{RUNS} runs of {STEPS} steps: {STATES} states, {ACTIONS} actions, {DIMENSION} features")
     log_linear_methods()
     user_method()
+    value_iteration()

@@ -1,0 +1,84 @@
+"""What each fast path gains: `python benchmarks/paths.py [PATH ...]`.
+
+A path stays only if turning it off costs 1.25x on some workload, to compile or to run.
+"""
+
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+from common import machine, race, timed
+from sparse import slippery_grid
+
+import pgjax as pg
+from pgjax.backend import FastPath, programs
+from pgjax.tables import table
+
+
+def sweep(count, states, actions, sizes, steps, method=pg.NaturalPG, branching=None):
+    shape = states, actions, branching or states, 0.99
+    mdps = [pg.mdps.garnet(seed, *shape) for seed in range(count)]
+    grid = {"step_size": np.geomspace(0.01, 10, sizes)}
+    return lambda: pg.sweep(mdps, method, steps, grid=grid, record="value")["value"].data
+
+
+def run(mdp, steps):
+    return lambda: pg.run(mdp, pg.NaturalPG(0.1), steps, record="value").history["value"]
+
+
+def solve(mdp):
+    return lambda: pg.solve(mdp, tolerance=1e-8).v
+
+
+# How to build each workload, and the paths that it takes.
+WORKLOADS = {
+    "sweep, 32 of 5 x 3, 64 step sizes": (
+        partial(sweep, 32, 5, 3, 64, 1000),
+        "LANES WIDE_VECTORS PRODUCTS_ONLY LIGHT_OPTIMISER LATE_BARRIERS ONE_CORE PROVISIONAL",
+    ),
+    "sweep, 8 of 50 x 20, 32 step sizes": (
+        partial(sweep, 8, 50, 20, 32, 200, pg.SoftmaxPG),
+        "LANES WIDE_VECTORS PRODUCTS_ONLY LIGHT_OPTIMISER LATE_BARRIERS ONE_CORE PROVISIONAL",
+    ),
+    "sweep, 500 of 7 x 2, one step size": (partial(sweep, 500, 7, 2, 1, 1000), "PAIRED_LANES"),
+    "sweep, 64 of 50 x 20, one step size": (partial(sweep, 64, 50, 20, 1, 200), "SEQUENTIAL_RUNS"),
+    "sweep, 2 of 400 x 10, 8 step sizes": (
+        partial(sweep, 2, 400, 10, 8, 40),
+        "SEQUENTIAL_SERIES PRODUCTS_ONLY",
+    ),
+    "run, 7 x 2": (lambda: run(pg.mdps.uniform(0, 7, 2, 0.99), 50_000), "SINGLE_KERNEL"),
+    "solve, grid of 300 x 300": (lambda: solve(slippery_grid(300)), "FUSION_HINTS"),
+}
+
+
+def without(path, call):
+    with pg.backend.disabled(path):
+        return call()
+
+
+def first_call(call):
+    programs.clear()
+    jax.clear_caches()
+    return timed(call)[0]
+
+
+def measure(name, wanted):
+    build, paths = WORKLOADS[name]
+    if not (paths := [FastPath[path] for path in paths.split() if path in wanted]):
+        return
+    call = build()
+    for path in paths:
+        off = partial(without, path, call)
+        first = first_call(off) / first_call(call)
+        figures, ours, theirs = race(call, {"off": off}, 7)
+        np.testing.assert_allclose(ours, theirs["off"], rtol=1e-9, atol=1e-8)
+        times = {"on, s": figures["seconds"], "off, s": figures["off"]}
+        yield {"path": path.name, **times, "gain": figures["speed-up"], "first call": first}
+
+
+if __name__ == "__main__":
+    print(machine())
+    for name in WORKLOADS:
+        if rows := list(measure(name, sys.argv[1:] or FastPath.__members__)):
+            print(f"\n{name}\n{table(rows)}", flush=True)
