@@ -7,7 +7,7 @@ plugins:
         python:
           options:
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false
             heading_level: 3
             # Subclasses of Node become dataclasses at run time, where griffe cannot see it.

@@ -14,10 +14,12 @@ from .driver import log_spaced as log_spaced
 from .driver import run as run
 from .evaluation import bellman as bellman
 from .evaluation import gradients as gradients
+from .evaluation.api import Evaluation as Evaluation
 from .evaluation.api import evaluate as evaluate
 from .evaluation.api import gap as gap
 from .evaluation.api import objective as objective
 from .evaluation.iterate import Iterate as Iterate
+from .evaluation.optimum import Solution as Solution
 from .evaluation.optimum import solve as solve
 from .io.environments import from_gymnasium as from_gymnasium
 from .io.files import load as load

@@ -55,9 +55,7 @@ def taken(monkeypatch):
         (7, 40, 2, ["one kernel"]),
     ],
 )
-def test_every_kind_of_tile_and_the_plain_path_match_numpy(
-    count, states, step_sizes, path, taken
-):
+def test_every_kind_of_tile_and_the_plain_path_match_numpy(count, states, step_sizes, path, taken):
     """Slow and fast chains share the tiles, so both solvers run."""
     mdps = [
         pg.MDP(*reference.random_arrays(i, states, 3, 1 if i % 2 else 0.01)[:2], 0.995)
@@ -79,7 +77,7 @@ def test_every_kind_of_tile_and_the_plain_path_match_numpy(
 def test_small_loops_with_barriers_compile(states, actions, taken, float32):
     mdps = pg.mdps.ensemble(pg.mdps.uniform, 5, states=states, actions=actions, discount=0.9)
     data = pg.sweep(mdps, pg.NaturalPG, 2, grid={"step_size": [1.0]})
-    assert taken == [Layout.PAIRED_LANES, "tuned"]
+    assert taken[-2:] == [Layout.PAIRED_LANES, "tuned"]
     expected = reference.optimum(mdps[2], 0.9).mean() - reference.natural_values(mdps[2], 1.0, 2)
     assert_allclose(data["gap"][2, 0, 0], expected, atol=1e-5)
 

@@ -78,7 +78,7 @@ def test_sweep_writes_the_data_a_summary_and_a_plot(pgjax, tmp_path):
     printed, expected = pgjax(f"{SMALL} --out demo"), library_sweep()
     data = xarray.open_zarr("demo/results.zarr", chunks=None)
     xarray.testing.assert_allclose(data["gap"], expected, rtol=1e-12, atol=0)
-    assert data.attrs["pgjax_format"] == 1
+    assert data.attrs["pgjax_format"] == 2
     rows = list(csv.DictReader(io.StringIO((tmp_path / "demo/summary.csv").read_text())))
     last = expected.values[:, :, 0, 0, -1]
     for column, statistic in {"median gap": np.median, "least": np.min, "most": np.max}.items():

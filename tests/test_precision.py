@@ -90,8 +90,8 @@ def test_a_policy_attains_its_values_or_has_a_status(double):
     lake, statuses = ["SFFF", "FHFH", "FFFH", "HFFG"], set()
     with jax.enable_x64(double):
         for discount in 1 - np.array([1e-4, 1e-6, 1e-9, 1e-12, 1e-15]):
-            cases = (pg.mdps.grid(lake, discount, 0), 0, 1), (gambler(24, 0.4, discount), 12, 0.4)
-            for mdp, start, expected in cases:
+            frozen, game = pg.mdps.grid(lake, discount, slip=0), gambler(24, 0.4, discount)
+            for mdp, start, expected in (frozen, 0, 1), (game, 12, 0.4):
                 best = pg.solve(mdp)
                 statuses.add(pg.Status(int(best.status)))
                 if best.status == OK:

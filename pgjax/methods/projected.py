@@ -6,7 +6,7 @@ from jax import Array
 from pgjax.critics import Critic, Exact
 from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
-from pgjax.methods.geometry import infinite_step, scaled
+from pgjax.methods.geometry import scaled
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy, project
 from pgjax.step_sizes import StepSize
@@ -41,5 +41,5 @@ class ProjectedPG(Method[Array]):
     def step(self, state: Array, at: Iterate) -> Array:
         eta = self.eta(at)
         weight = at.visitation[:, None] / at.mdp.complement
-        eta = eta * jnp.where(eta >= infinite_step(), 1, weight)
+        eta = eta * jnp.where(eta == jnp.inf, 1, weight)
         return project(state + scaled(at, self.critic.advantage(at), eta), at.available)

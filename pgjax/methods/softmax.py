@@ -5,7 +5,7 @@ from jax import Array
 
 from pgjax.evaluation.iterate import Iterate
 from pgjax.methods.base import Method
-from pgjax.methods.geometry import KL, infinite_step
+from pgjax.methods.geometry import KL
 from pgjax.model.arrays import Scalar
 from pgjax.step_sizes import StepSize
 
@@ -33,7 +33,8 @@ class SoftmaxPG(Method[Array]):
 
     def step(self, state: Array, at: Iterate) -> Array:
         eta, gradient = self.eta(at), at.gradient
-        infinite = eta >= infinite_step()
+        # No finite step counts as infinite: it may be matched to a tiny gradient.
+        infinite = eta == jnp.inf
 
         def ascend() -> Array:
             return at.log_policy + jnp.where(infinite, 0, eta) * gradient

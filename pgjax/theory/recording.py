@@ -15,6 +15,7 @@ from pgjax.linear import Automatic, Elimination
 from pgjax.loglinear.npg import LogLinear
 from pgjax.methods.base import Method
 from pgjax.methods.geometry import infinite_step
+from pgjax.methods.natural import NaturalPG
 from pgjax.methods.projected import ProjectedPG
 from pgjax.methods.protocol import knows_its_step_size
 from pgjax.methods.softmax import SoftmaxPG
@@ -69,8 +70,10 @@ class Run(Node):
 
 def snapshot(at: Iterate) -> dict[str, Any]:
     """The metric that a check records."""
+    # A subclass is held to its parent's theorems, at its parent's step size.
+    known = isinstance(at.method, ProjectedPG | SoftmaxPG | NaturalPG) or knows_its_step_size(at)
     return {
-        "eta": jnp.asarray(at.method.eta(at) if knows_its_step_size(at) else jnp.nan, float_type()),
+        "eta": jnp.asarray(at.method.eta(at) if known else jnp.nan, float_type()),
         "pi": at.policy,
         "log_pi": at.log_policy,
         "A": at.advantage,
