@@ -171,7 +171,7 @@ def test_undecided_claims_do_not_hold():
 
 @pytest.mark.parametrize("family", audit.FAMILIES[:4])
 def test_equal_rewards_violate_nothing(family):
-    mdp = MDPS[0].replace(rewards=jnp.ones((4, 4)))
+    mdp = MDPS[0].replace(rewards=jnp.where(MDPS[0].available, 1.0, -jnp.inf))
     for method in audit.methods(family)[::3]:
         assert not check(mdp, method).violations
 

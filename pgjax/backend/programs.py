@@ -37,9 +37,9 @@ def may_repeat_work() -> bool:
     return on_cpu and not is_transformed()
 
 
-def as_it_is(function: Callable[..., Any], program: Any) -> tuple[Callable[..., Any], xla.Options]:
-    """Tune nothing."""
-    return function, {}
+def for_one_call(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
+    """Tune for the time to compile."""
+    return function, xla.quick_options()
 
 
 def for_tables(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
@@ -49,11 +49,12 @@ def for_tables(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Opt
 
 def for_loops(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
     """Tune for a long loop, by making a small one a single kernel."""
-    small = xla.fits_one_kernel(program)
-    return (xla.single_kernel(function), xla.kernel_options()) if small else (function, {})
+    if xla.fits_one_kernel(program):
+        return xla.single_kernel(function), xla.kernel_options()
+    return for_one_call(function, program)
 
 
-def jit(function: Callable[..., T], tuner: Tuner = as_it_is) -> Callable[..., T]:
+def jit(function: Callable[..., T], tuner: Tuner = for_one_call) -> Callable[..., T]:
     """`jax.jit` for positional pytrees, with static keywords. Only a call on its own is tuned."""
 
     @wraps(function)

@@ -22,6 +22,7 @@ class FastPath(enum.Enum):
     WIDE_VECTORS = "XLA's option for 512-bit vectors"
     PRODUCTS_ONLY = "XLA's option that keeps sums out of its matrix library"
     LIGHT_OPTIMISER = "XLA's option for a lower level of optimisation"
+    CLASSIC_EMITTERS = "XLA's option for its older code generator, which compiles sooner"
     LATE_BARRIERS = "XLA's option that keeps optimisation barriers until after fusion"
     ONE_CORE = "XLA's option that keeps a tile on one core"
 

@@ -28,6 +28,13 @@ _SIMPLE = frozenset(
 _LARGEST_PRODUCT = 2**17
 
 
+def quick_options() -> Options:
+    """Return the options that shorten compiling."""
+    # Later versions have no older generator. A tile runs slower with it.
+    classic = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return _light_options() | _if(FastPath.CLASSIC_EMITTERS, classic)
+
+
 def table_options() -> Options:
     """Return the options for passes over large tables."""
     # The library that multiplies matrices would also take sums, and write their terms to memory.
@@ -44,18 +51,20 @@ def tile_options() -> Options:
         FastPath.ONE_CORE: "cpu-parallel-task-assigner",
     }
     skipped = ",".join(names for path, names in passes.items() if enabled(path))
-    return _loop_options() | ({"xla_disable_hlo_passes": skipped} if skipped else {})
+    options = table_options() | _light_options()
+    return options | ({"xla_disable_hlo_passes": skipped} if skipped else {})
 
 
 def kernel_options() -> Options:
     """Return the options for `single_kernel`."""
     # A kernel cannot call the library, so that is left with the convolutions, which never occur.
-    return _loop_options() | {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"}
+    library = {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"}
+    return table_options() | quick_options() | library
 
 
-def _loop_options() -> Options:
+def _light_options() -> Options:
     # Higher levels take longer to compile. In a tile, they also vectorise the wrong axis.
-    return table_options() | _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 1})
+    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 1})
 
 
 def _if(path: FastPath, options: Options) -> Options:

@@ -213,7 +213,7 @@ class Iterate:
         here = self._value_of(self._rebased, self._values.root.correction)
         return here[:, None], self.mdp.discount * self.mdp.dynamics.expect(here)
 
-    @lazy
+    @property
     def centred_q(self) -> Array:
         """Q^pi - V^pi: the advantage without its entropy term."""
         here, ahead = self._lookahead

@@ -29,12 +29,16 @@ class KL(Geometry):
 
     def logits(self, at: Iterate, advantage: Array, eta: Array) -> Array:
         infinite, eta = eta >= infinite_step(), jnp.minimum(eta, infinite_step())
-        # An infinite step must be able to revive an action, however unlikely it has become.
-        log = jnp.where(infinite, jnp.maximum(at.log_policy, -1e4), at.log_policy)
-        advantage += jnp.where(
-            infinite, at.temperature * (at.distribution.finite_log - jnp.maximum(log, -1e4)), 0
-        )
-        return log + scaled(at, advantage, eta / (1 + eta * at.temperature))
+        rate = eta / (1 + eta * at.temperature)
+
+        def leap(at: Iterate) -> Array:
+            # An infinite step must be able to revive an action, however unlikely it has become.
+            floored = jnp.maximum(at.log_policy, -1e4)
+            lift = jnp.where(infinite, at.temperature * (at.distribution.finite_log - floored), 0)
+            move = _from_the_best(at, advantage + lift, rate)
+            return jnp.where(infinite, floored, at.log_policy) + move
+
+        return at.when(_is_huge(eta), leap, lambda: at.log_policy + rate * advantage)
 
 
 class Euclidean(Geometry):
@@ -54,17 +58,20 @@ class Euclidean(Geometry):
 
 
 def scaled(at: Iterate, direction: Array, eta: Array) -> Array:
-    """Return eta * direction, up to a constant in each state; `eta` may be one for each state.
+    """Return eta * direction, up to a constant in each state; `eta` may be one for each state."""
+    return at.when(
+        _is_huge(eta).any(), lambda at: _from_the_best(at, direction, eta), lambda: eta * direction
+    )
 
-    A huge step is taken from the row maximum, and does not magnify rounding into a preference.
-    """
-    huge = eta >= epsilon() ** -0.5
 
-    def careful(at: Iterate) -> Array:
-        below = jnp.where(at.available, at.shortfall(direction), 0)
-        return jnp.where(huge, -jnp.minimum(eta, infinite_step()) * below, eta * direction)
+def _is_huge(eta: Array) -> Array:
+    return eta >= epsilon() ** -0.5
 
-    return at.when(huge.any(), careful, lambda: eta * direction)
+
+def _from_the_best(at: Iterate, direction: Array, eta: Array) -> Array:
+    """Take a huge step from the row maximum, so that it magnifies no rounding into a preference."""
+    below = jnp.where(at.available, at.shortfall(direction), 0)
+    return jnp.where(_is_huge(eta), -jnp.minimum(eta, infinite_step()) * below, eta * direction)
 
 
 def infinite_step() -> float:

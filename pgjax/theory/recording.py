@@ -137,7 +137,7 @@ def _with_errors(
     """Bound how far each number is from what an exact step from the last iterate would give."""
     tau, h, unit = jnp.asarray(tau, float_type()), mdp.complement, _ROUNDING * epsilon()
     v, centred, choice = (x[0] for x in rows["optimum"])
-    best = best_policy(centred, tau, choice)
+    best = best_policy(jnp.where(mdp.available, centred, -jnp.inf), tau, choice)
     optimal, centred = Iterate(mdp, best, tau), jnp.where(mdp.available, centred, 0)[None]
 
     pi, advantage, e = rows["pi"], rows["A"], rows["e"]

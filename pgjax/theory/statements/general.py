@@ -80,10 +80,14 @@ def extremes(q: Quantities) -> Extremes:
 
 
 @over_tables
-def greedy_set(q: Quantities) -> tuple[Term, Term]:
-    """Return log pi^k(G) for the greedy actions G of each state, and their lead over the rest."""
+def greedy_set(q: Quantities) -> tuple[Term, Term, Term]:
+    """Return log pi^k(G), the lead of G over the other actions, and the spread of A^k within G.
+
+    G holds each state's actions that rounding cannot tell from the greedy one.
+    """
     behind = ~q.available | (q.A < q.J)
-    return q.log_mass(~behind), q.J - where(behind & q.available, q.A, -np.inf).max()
+    lead = q.J - where(behind & q.available, q.A, -np.inf).max()
+    return q.log_mass(~behind), lead, q.J - where(behind, np.inf, q.A).min()
 
 
 @claim("lemma-2.1", *PLAIN)

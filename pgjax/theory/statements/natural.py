@@ -22,8 +22,11 @@ def _share(log_mass: Term, lead: Term) -> Term:
 
 
 def _global_share(q: Quantities) -> Term:
-    log_mass, lead = greedy_set(q)
-    return _share(log_mass, q.eta * lead)
+    log_mass, lead, spread = greedy_set(q)
+    # An action that only seems to be greedy earns less than J, by up to the spread.
+    doubt = where(spread.value > 0, (spread / q.J).clip(0, 1), 0)
+    share = _share(log_mass, q.eta * lead)
+    return Term(share.value, share.error + doubt.value)
 
 
 def local_share(q: Quantities, epsilon: Term) -> Term:
