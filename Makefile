@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(VENV)/.has-core
 	$(BIN)/pgjax sweep --out demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -48,6 +48,10 @@ WORKLOADS = {
         "SEQUENTIAL_SERIES PRODUCTS_ONLY",
     ),
     "run, 7 x 2": (lambda: run(pg.mdps.uniform(0, 7, 2, 0.99), 50_000), "SINGLE_KERNEL"),
+    "run, Garnet of 120 x 4": (
+        lambda: run(pg.mdps.garnet(0, 120, 4, 2, 0.99), 100),
+        "CLASSIC_EMITTERS",
+    ),
     "solve, grid of 300 x 300": (lambda: solve(slippery_grid(300)), "FUSION_HINTS"),
 }
 

@@ -263,6 +263,7 @@ def test_help_does_not_import_jax(spawn):
     assert not {"jax", "numpy", "matplotlib"} & modules
 
 
+@pytest.mark.slow
 def test_precision_and_a_silent_compile_cache(spawn, tmp_path):
     def value(flags=""):
         line = f"solve forest --discount 0.9 --format json {flags}"
@@ -287,6 +288,7 @@ def test_an_interrupt_ends_even_one_long_run(spawn, tmp_path):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="each process would need a device")
+@pytest.mark.slow
 def test_two_processes_share_a_sweep(spawn):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

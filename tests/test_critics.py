@@ -123,6 +123,7 @@ def test_methods_follow_the_critic_while_gaps_stay_exact(method):
         (Lookahead(3), SPARSE),
     ],
 )
+@pytest.mark.slow
 def test_sweep_equals_run(mdp, critic):
     method = partial(pg.NaturalPG, 1.0, critic=critic)
     data = pg.sweep(mdp, method, 8, grid={"temperature": [0.0, 0.2]}, seeds=8)

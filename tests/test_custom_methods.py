@@ -256,6 +256,7 @@ COOLING = optax.exponential_decay(1.0, 1, 0.5)
         (search, SPARSE),
     ],
 )
+@pytest.mark.slow
 def test_sweep_equals_run_whatever_the_chunking(factory, mdp, monkeypatch):
     assert isinstance(mdp.dynamics, Sparse) == (mdp is SPARSE)
     methods = [factory(x) for x in (0.1, 0.3)]

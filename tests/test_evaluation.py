@@ -102,6 +102,7 @@ def test_scaled_rewards(scale):
     assert_allclose(scaled.v, scale * plain.v, rtol=1e-14)
 
 
+@pytest.mark.slow
 def test_gap_of_a_class_that_is_far_ahead_of_another():
     n = 40
     transitions = np.repeat(np.kron(np.eye(2), np.full((20, 20), 1 / 20))[:, None], 3, axis=1)
@@ -164,6 +165,7 @@ def test_closed_forms_match_finite_differences():
     ],
     ids=["objective", "gap", "visitation", "solve"],
 )
+@pytest.mark.slow
 def test_first_and_second_derivatives_in_every_argument(function):
     base = reference.random_arrays(3, 2, 3)
     directions = [np.random.default_rng(i).normal(size=x.shape) for i, x in enumerate(base)]

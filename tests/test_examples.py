@@ -34,6 +34,7 @@ def test_sutton_and_barto_grid():
     np.testing.assert_allclose(pg.solve(mdp).v[:5], [22.0, 24.4, 22.0, 19.4, 17.5], atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_chain_has_a_vanishing_gradient_far_from_the_optimum():
     sizes = []
     for length in 10, 20:

@@ -11,6 +11,7 @@ from pgjax.theory import PRINTED, claim
     ("id", "method"),
     [("lemma-6.3", pg.NaturalPG(1.0, 1.0)), ("lemma-6.7", pg.SoftmaxPG(20.0, 1.0))],
 )
+@pytest.mark.slow
 def test_sampling_breaks_a_printed_form(id, method):
     search = pg.falsify(PRINTED[id], method)
     assert search and search.tightness > 1
@@ -27,6 +28,7 @@ def test_a_true_statement_survives():
     assert "no counterexample in 4,096 runs" in str(search)
 
 
+@pytest.mark.slow
 def test_ascent_finds_what_sampling_misses():
     @claim("needle")
     def needle(q):

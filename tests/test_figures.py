@@ -53,6 +53,7 @@ def test_the_comparison_puts_each_run_in_its_panel():
     assert len(figure.legends[0].get_texts()) == 4
 
 
+@pytest.mark.slow
 def test_log_linear_runs_stay_below_their_bounds():
     panels = curves(pg.figures.log_linear(steps=50))
     assert len(panels) == 3

@@ -203,6 +203,7 @@ def test_one_hot_features_give_tabular_npg(eta, tau, kind):
 
 @pytest.mark.parametrize("double", [True, False], ids=["float64", "float32"])
 @pytest.mark.parametrize("method", [pg.LogLinearNPG, pg.QNPG])
+@pytest.mark.slow
 def test_duplicated_features_act_as_scaled_ones(method, double):
     with jax.enable_x64(double):
         mdp, features = problem(1)
@@ -338,6 +339,7 @@ def test_features():
     ],
     ids=["npg-drawn-dense", "npg-given-sparse", "q-drawn-sparse", "q-given-dense"],
 )
+@pytest.mark.slow
 def test_sweep_equals_run_whatever_the_chunking(method, axis, features, states, monkeypatch):
     generator = pg.mdps.uniform if states == S else partial(pg.mdps.garnet, branching=2)
     mdps = [generator(key, states, A, discount=0.8) for key in range(2)]
@@ -361,6 +363,7 @@ def test_sweep_equals_run_whatever_the_chunking(method, axis, features, states, 
 
 
 @pytest.mark.parametrize("method", [pg.LogLinearNPG, pg.QNPG])
+@pytest.mark.slow
 def test_runs_are_differentiable(method):
     mdp, features = problem(0)
     shift = problem(1)[1]

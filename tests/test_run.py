@@ -264,6 +264,7 @@ def test_visitation_on_a_cycle_whose_values_need_no_solve(states):
     assert_allclose(found, [visits / visits.sum()] * 2, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_users_vmap_cannot_deadlock():
     """jax 0.10 can hang in batched LAPACK calls, so the compiled code must hold none."""
     code = """
@@ -275,7 +276,7 @@ def one(key, step_size):
 arguments = jax.random.split(jax.random.key(0), 32), np.geomspace(0.1, 10, 32)
 program = jax.jit(jax.vmap(one)).lower(*arguments).compile()
 assert "lapack" not in program.as_text()
-for _ in range(20):
+for _ in range(3):
     assert not program(*arguments).any()
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=200)

@@ -68,6 +68,7 @@ METHODS = [
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
+@pytest.mark.slow
 def test_both_forms_give_the_same_run(method):
     sparse, dense = (pg.run(mdp, method, 5, record="value") for mdp in both_forms(100))
     assert sparse.status == dense.status == pg.Status.OK
@@ -95,6 +96,7 @@ SLOW = {
 
 
 @pytest.mark.parametrize("name", SLOW)
+@pytest.mark.slow
 def test_large_models_near_discount_one(name):
     mdp = SLOW[name]()
     solution = pg.solve(mdp)

@@ -324,6 +324,7 @@ def test_built_in_code_is_traced_once(tmp_path, monkeypatch):
     assert not small(tmp_path / "b", mdps=ensemble(seed=1))["status"].any()
 
 
+@pytest.mark.slow
 def test_an_edit_behind_a_host_callback_is_refused(tmp_path, computed):
     def double(x):
         return scale * x
@@ -517,6 +518,7 @@ def assert_complete(store, expected):
     xarray.testing.assert_allclose(xarray.open_zarr(store), expected, rtol=1e-13, atol=0)
 
 
+@pytest.mark.slow
 def test_killed_at_twenty_random_moments(tmp_path, launch, cache, expected):
     store, rng = tmp_path / "a.zarr", random.Random(0)
     forked = multiprocessing.get_context("forkserver")  # imports once, not twenty times
@@ -547,6 +549,7 @@ def test_an_interrupt_does_not_wait_for_long_runs(tmp_path, launch):
     assert (xarray.open_zarr(tmp_path / "a.zarr")["status"] == pg.Status.PENDING).all()
 
 
+@pytest.mark.slow
 def test_two_jobs_on_one_store_one_of_them_with_four_devices(tmp_path, launch, expected):
     jobs = launch(tmp_path / "a.zarr"), launch(tmp_path / "a.zarr", JAX_NUM_CPU_DEVICES="4")
     assert [finish(job) for job in jobs] == [["1", "1"], ["4", "1"]]
@@ -554,11 +557,13 @@ def test_two_jobs_on_one_store_one_of_them_with_four_devices(tmp_path, launch, e
     assert os.listdir(tmp_path) == ["a.zarr"]
 
 
+@pytest.mark.slow
 def test_four_devices_alone(tmp_path, launch, expected):
     finish(launch(tmp_path, JAX_NUM_CPU_DEVICES="4"))
     assert_complete(tmp_path, expected)
 
 
+@pytest.mark.slow
 def test_two_distributed_processes_and_a_rerun_after_one_is_killed(tmp_path, launch, expected):
     def pair(store):
         with socket.create_server(("127.0.0.1", 0)) as probe:

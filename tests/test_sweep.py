@@ -39,6 +39,7 @@ def test_each_entry_is_the_run_that_its_labels_name():
 
 
 @pytest.mark.parametrize("kind", [pg.SoftmaxPG, pg.ProjectedPG])
+@pytest.mark.slow
 def test_the_accelerators_tiles_give_the_same_data(kind, monkeypatch):
     mdps = many(5, 26, branching=2)
     sweep = partial(pg.sweep, mdps, kind, 10, grid={"step_size": [0.1, 1, 3]}, record="value")
@@ -140,6 +141,7 @@ def test_tiles_cover_every_run_once():
         (lambda: pg.GradientAscent(optax.sgd(0.1)), (2, 5)),
     ],
 )
+@pytest.mark.slow
 def test_kernels_export_for_accelerators(make, mdps, float32):
     models = api.Collection(many(*mdps, **({"branching": 2} if mdps[1] > 100 else {})))
     job = api.Record(api.plan_for(models, 3, "random", None, ("gap",), None))

@@ -183,6 +183,7 @@ def test_a_comparator_replaces_the_optimum():
     assert report["slides-theorem-2"].lhs[0] == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_large_sparse_model_in_float32(float32):
     mdp = pg.mdps.garnet(0, states=103, actions=3, branching=2, discount=0.9)
     assert isinstance(mdp.dynamics, Sparse)
