@@ -32,6 +32,17 @@ def test_the_gap_in_float32_is_that_of_the_returned_policy(states, float32):
         assert_allclose(result.history["gap"][-1], expected, 0.02, 2e-7 / (1 - discount))
 
 
+def test_a_gap_that_underflows_is_no_failure(float32):
+    result = pg.run(pg.mdps.uniform(1, 7, 3, 0.999), pg.NaturalPG(10.0), 200)
+    assert result.status == OK and result.history["gap"][-1] == 0
+
+
+def test_an_offset_makes_no_ties(float32):
+    mdp = pg.mdps.garnet(1, 113, 4, 3, 1 - 1e-6)
+    best = pg.solve(mdp)
+    assert best.status == OK and best.optimal_actions.sum() == mdp.states
+
+
 @each_precision
 def test_an_offset_costs_the_advantages_no_digits(double):
     discount, n = 1 - (1e-12 if double else 1e-5), 13

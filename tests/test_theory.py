@@ -200,6 +200,12 @@ def test_float32_near_discount_one_violates_nothing(float32):
         assert report["theorem-5.1"].verdict == "holds"
 
 
+def test_a_loss_within_rounding_does_not_violate_a_contraction(float32):
+    mdps = pg.mdps.ensemble(audit.far_sighted, 40, states=1, actions=2)
+    method, options = pg.SoftmaxPG(1e4, 0.1), audit.OPTIONS | {"claims": "lemma-6.4"}
+    assert not any(pg.check(mdp, method, STEPS, **options).violations for mdp in mdps)
+
+
 def test_a_large_gap_beside_larger_values_is_seen(float32):
     small = pg.theory.claim("small")(lambda q: (q.L <= 1e-3).once(q.k > 10, "k > 10"))
     report = pg.check(pg.mdps.bandit([1, 0.996], 0.9999), pg.NaturalPG(1.0), 60, claims=small)

@@ -16,7 +16,7 @@ from pgjax.backend.primitives import anywhere
 from pgjax.evaluation.bellman import soft_maximum, system_of
 from pgjax.evaluation.shaping import rebased, shaped
 from pgjax.linear import Refinement, Solver
-from pgjax.model.arrays import Scalar, epsilon
+from pgjax.model.arrays import Scalar, epsilon, nearest_zero
 from pgjax.model.mdp import MDP
 from pgjax.model.policy import Policy
 from pgjax.model.transitions import Chain
@@ -27,7 +27,7 @@ class Search(NamedTuple):
 
     base: Array
     correction: Array
-    travelled: Array  # the sum of the sizes of the steps in `correction`
+    travelled: Array  # the sum of the sizes of its steps, as far as they cause rounding
     residual: Array
     best: Array  # the soft maximum of the residual: the Bellman error
     done: Array
@@ -46,9 +46,9 @@ def search(mdp: MDP, rewards: Array, tau: Array, tolerance: Scalar, solver: Solv
     def one_pass(second: Array, previous: Search) -> Search:
         base = previous.base + previous.correction
 
-        def allowed(travelled: Array) -> Array:
+        def allowed(found: Search) -> Array:
             """Return the error to allow in each value; the Bellman error is 1 - gamma of that."""
-            size = abs(base) + travelled
+            size = abs(base) + abs(found.correction) + found.travelled
             # Differences of values must be right to the rounding of a reward, which is about
             # (1 - gamma) V. Each state has its own tolerance, so that tiny values keep theirs.
             fine = 4 * eps * h * size + jnp.finfo(size.dtype).tiny / eps / h
@@ -61,7 +61,7 @@ def search(mdp: MDP, rewards: Array, tau: Array, tolerance: Scalar, solver: Solv
             best = lax.cond(
                 anywhere(tau > 0), lambda: soft_maximum(residual, tau), lambda: residual.max(-1)
             )
-            done = ~(abs(best) > h * allowed(found.travelled)).any()
+            done = ~(abs(best) > h * allowed(found)).any()
             return found._replace(residual=residual, best=best, done=done)
 
         def improve(last: Search) -> Search:
@@ -69,18 +69,18 @@ def search(mdp: MDP, rewards: Array, tau: Array, tolerance: Scalar, solver: Solv
             if isinstance(solver, Refinement):
                 # As the policy settles, each iteration is worth a more accurate evaluation.
                 share = jnp.where(second > 0, 0, 0.25 ** (last.iterations.astype(h.dtype) + 1))
-                wanted = jnp.maximum(
-                    share * abs(last.best).max() / h, allowed(last.travelled).min()
-                )
+                wanted = jnp.maximum(share * abs(last.best).max() / h, allowed(last).min())
                 step = rest = _rough_step(mdp, tau, last, solver, wanted)
             else:
                 chain = mdp.dynamics.under(_greedy(residual, tau))
                 root, _ = solver.inverse(system_of(mdp, chain)).solve(last.best)
                 step, rest, failed = root.x, root.correction, ~root.converged & ~last.done
                 residual = rebased(mdp, residual, root.base)
+            # Shaping reads the step's differences, and only 1 - gamma of what all states share.
+            shared = nearest_zero(step.min(), step.max())
             moved = last._replace(
                 correction=last.correction + step,
-                travelled=last.travelled + abs(step),
+                travelled=last.travelled + abs(step - shared) + h * abs(shared),
                 failed=last.failed | failed,
                 iterations=last.iterations + 1,
             )

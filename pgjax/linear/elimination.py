@@ -75,7 +75,8 @@ def _refined(system: System, substitute: Callable[[Array], Array], b: Array) -> 
     """
 
     def unsettled(last: _Round) -> Array:
-        return abs(last.residual).max() > epsilon() / SAFE_SLACK * abs(b).max()
+        underflow = jnp.finfo(b.dtype).tiny / epsilon()
+        return abs(last.residual).max() > epsilon() / SAFE_SLACK * abs(b).max() + underflow
 
     def one_round(last: _Round) -> _Round:
         step, later = substitute(last.residual), last.number > 0

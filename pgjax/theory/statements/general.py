@@ -10,6 +10,7 @@ import numpy as np
 
 from pgjax.methods.natural import NaturalPG
 from pgjax.methods.projected import ProjectedPG
+from pgjax.model.arrays import namespace
 from pgjax.theory.claims import Hypothesis, claim
 from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.statements import hypotheses as needs
@@ -29,11 +30,18 @@ def left_out(x: Term, kept: Any) -> Term:
     return Term.of(0.0, 4.0) * where(kept, 0, Term.of(x.radius)).max()
 
 
+def doubt(size: Term) -> Term:
+    """Return 0, with the given size as its error."""
+    return Term(namespace(size.value).zeros_like(size.value), size.value)
+
+
 def contraction(q: Quantities, target: Term) -> Relation:
     """The error shrinks by 1 - hC if every state gains a share C of a target."""
     resolved = target > target.radius
     share = where(resolved, q.I / target, 1).clip(0, 1).min()
-    return q.E.next <= (1 - q.h * share) * q.E + left_out(target, resolved)
+    # A loss too small to fail the hypothesis of improvement may still be collected 1 / h times.
+    lost = doubt((-q.I).clip(0).max() / q.h)
+    return q.E.next <= (1 - q.h * share) * q.E + left_out(target, resolved) + lost
 
 
 def slow_from_some_time(q: Quantities, C: Term, sigma: float = 0.5) -> Relation:
@@ -83,7 +91,8 @@ def extremes(q: Quantities) -> Extremes:
 def greedy_set(q: Quantities) -> tuple[Term, Term, Term]:
     """Return log pi^k(G), the lead of G over the other actions, and the spread of A^k within G.
 
-    G holds each state's actions that rounding cannot tell from the greedy one.
+    G holds each state's actions that rounding cannot tell from the greedy one. They may earn less
+    than J by up to the spread.
     """
     behind = ~q.available | (q.A < q.J)
     lead = q.J - where(behind & q.available, q.A, -np.inf).max()
@@ -192,13 +201,14 @@ def theorem_2_14(q: Quantities) -> Parts:
 )
 def remark_2_4(q: Quantities) -> Parts:
     if isinstance(q.method, ProjectedPG):
-        divergence, c_0 = 2 / q.mu_min, needs.rule_constant(q)
+        divergence, c_0, spread = 2 / q.mu_min, needs.rule_constant(q), 0 * q.k
     else:
-        divergence, c_0 = -greedy_set(q)[0].min(), 1 / q.h
+        log_mass, _, spread = greedy_set(q)
+        divergence, c_0 = -log_mass.min(), 1 / q.h
     least_step = divergence / (q.h * c_0 * q.gamma ** (2 * q.k + 1))
     return {
-        "": q.J - q.I <= divergence / q.eta,
-        "rate": (q.E <= q.gamma**q.k * (q.E.first + c_0))
+        "": q.J - q.I <= divergence / q.eta + doubt(spread),
+        "rate": (q.E <= q.gamma**q.k * (q.E.first + c_0) + doubt(spread.norm().sum_before(q.gamma)))
         .given(q.gamma > 0, needs.DISCOUNTED.what)
         .given(needs.at_least(q.eta, least_step) | (divergence.value == 0), "the growing steps"),
     }

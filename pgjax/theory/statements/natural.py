@@ -8,7 +8,7 @@ import numpy as np
 from pgjax.theory.claims import Hypothesis, claim
 from pgjax.theory.quantities import Quantities, over_tables
 from pgjax.theory.statements import hypotheses as needs
-from pgjax.theory.statements.general import Parts, after_a_step, geometric, greedy_set
+from pgjax.theory.statements.general import Parts, after_a_step, doubt, geometric, greedy_set
 from pgjax.theory.statements.hypotheses import CONSTANT, NOT_ALL_OPTIMAL
 from pgjax.theory.terms import Relation, Term, first_step, where
 
@@ -23,10 +23,8 @@ def _share(log_mass: Term, lead: Term) -> Term:
 
 def _global_share(q: Quantities) -> Term:
     log_mass, lead, spread = greedy_set(q)
-    # An action that only seems to be greedy earns less than J, by up to the spread.
-    doubt = where(spread.value > 0, (spread / q.J).clip(0, 1), 0)
-    share = _share(log_mass, q.eta * lead)
-    return Term(share.value, share.error + doubt.value)
+    unearned = where(spread.value > 0, (spread / q.J).clip(0, 1), 0)
+    return _share(log_mass, q.eta * lead) + doubt(unearned)
 
 
 def local_share(q: Quantities, epsilon: Term) -> Term:
