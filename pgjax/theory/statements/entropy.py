@@ -240,7 +240,8 @@ def eq_6_14(q: Quantities) -> Relation:
 
 @claim("lemma-6.14", *SOFT)
 def lemma_6_14(q: Quantities) -> Relation:
-    return abs((q.kl_to_star / q.kl_from_star).log()) <= _log_ratios(q)[2]
+    relation = abs((q.kl_to_star / q.kl_from_star).log()) <= _log_ratios(q)[2]
+    return relation.once((q.kl_to_star > 0) & (q.kl_from_star > 0), "both divergences above 0")
 
 
 @claim("lemma-6.15", *SOFT, FULL_RHO)
