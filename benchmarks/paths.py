@@ -31,28 +31,33 @@ def solve(mdp):
     return lambda: pg.solve(mdp, tolerance=1e-8).v
 
 
+def check(mdp):
+    claims = ["eq-5.3", "lemma-5.2"]
+    return lambda: pg.check(mdp, pg.NaturalPG(1.0), 1000, claims=claims)["eq-5.3"].lhs
+
+
 # How to build each workload, and the paths that it takes.
 WORKLOADS = {
     "sweep, 32 of 5 x 3, 64 step sizes": (
         partial(sweep, 32, 5, 3, 64, 1000),
-        "LANES WIDE_VECTORS PRODUCTS_ONLY LIGHT_OPTIMISER LATE_BARRIERS ONE_CORE PROVISIONAL",
+        "LANES LATE_BARRIERS PROVISIONAL",
     ),
     "sweep, 8 of 50 x 20, 32 step sizes": (
         partial(sweep, 8, 50, 20, 32, 200, pg.SoftmaxPG),
-        "LANES WIDE_VECTORS PRODUCTS_ONLY LIGHT_OPTIMISER LATE_BARRIERS ONE_CORE PROVISIONAL",
+        "WIDE_VECTORS PROVISIONAL",
     ),
     "sweep, 500 of 7 x 2, one step size": (partial(sweep, 500, 7, 2, 1, 1000), "PAIRED_LANES"),
     "sweep, 64 of 50 x 20, one step size": (partial(sweep, 64, 50, 20, 1, 200), "SEQUENTIAL_RUNS"),
-    "sweep, 2 of 400 x 10, 8 step sizes": (
-        partial(sweep, 2, 400, 10, 8, 40),
-        "SEQUENTIAL_SERIES PRODUCTS_ONLY",
+    "sweep, 4 of 200 x 10, 8 step sizes": (
+        partial(sweep, 4, 200, 10, 8, 100),
+        "SEQUENTIAL_SERIES LIGHT_OPTIMISER",
     ),
     "run, 7 x 2": (lambda: run(pg.mdps.uniform(0, 7, 2, 0.99), 50_000), "SINGLE_KERNEL"),
-    "run, Garnet of 120 x 4": (
-        lambda: run(pg.mdps.garnet(0, 120, 4, 2, 0.99), 100),
-        "CLASSIC_EMITTERS",
+    "solve, grid of 300 x 300": (
+        lambda: solve(slippery_grid(300)),
+        "FUSION_HINTS CLASSIC_EMITTERS",
     ),
-    "solve, grid of 300 x 300": (lambda: solve(slippery_grid(300)), "FUSION_HINTS"),
+    "check, 50 x 20": (lambda: check(pg.mdps.uniform(0, 50, 20, 0.99)), "PRODUCTS_ONLY"),
 }
 
 

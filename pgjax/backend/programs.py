@@ -51,7 +51,7 @@ def for_loops(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Opti
     """Tune for a long loop, by making a small one a single kernel."""
     if xla.fits_one_kernel(program):
         return xla.single_kernel(function), xla.kernel_options()
-    return for_one_call(function, program)
+    return function, xla.loop_options()
 
 
 def jit(function: Callable[..., T], tuner: Tuner = for_one_call) -> Callable[..., T]:

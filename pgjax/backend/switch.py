@@ -24,7 +24,6 @@ class FastPath(enum.Enum):
     LIGHT_OPTIMISER = "XLA's option for a lower level of optimisation"
     CLASSIC_EMITTERS = "XLA's option for its older code generator, which compiles sooner"
     LATE_BARRIERS = "XLA's option that keeps optimisation barriers until after fusion"
-    ONE_CORE = "XLA's option that keeps a tile on one core"
 
 
 _plain = os.environ.get("PGJAX_PLAIN") == "1" or jax.__version_info__[:2] > _NEWEST_TESTED

@@ -28,11 +28,17 @@ _SIMPLE = frozenset(
 _LARGEST_PRODUCT = 2**17
 
 
+def loop_options() -> Options:
+    """Return the options for a long loop."""
+    # Higher levels take longer to compile. In a tile, they also vectorise the wrong axis.
+    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 1})
+
+
 def quick_options() -> Options:
-    """Return the options that shorten compiling."""
-    # Later versions have no older generator. A tile runs slower with it.
+    """Return the options for a call that takes longer to compile than to run."""
+    # Later versions have no older generator. Tiles and long loops run slower with it.
     classic = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return _light_options() | _if(FastPath.CLASSIC_EMITTERS, classic)
+    return loop_options() | _if(FastPath.CLASSIC_EMITTERS, classic)
 
 
 def table_options() -> Options:
@@ -44,27 +50,17 @@ def table_options() -> Options:
 
 def tile_options() -> Options:
     """Return the options for a tile of a sweep."""
-    passes = {
-        # The barriers of `lanes` must outlive fusion. A later pass would then put small loops
-        # that hold one into single kernels, whose emitter knows no barrier: both passes go.
-        FastPath.LATE_BARRIERS: "cse_barrier_expander,small-while-loop-hoisting",
-        FastPath.ONE_CORE: "cpu-parallel-task-assigner",
-    }
-    skipped = ",".join(names for path, names in passes.items() if enabled(path))
-    options = table_options() | _light_options()
-    return options | ({"xla_disable_hlo_passes": skipped} if skipped else {})
+    # The barriers of `lanes` must outlive fusion. A later pass would then put small loops that
+    # hold one into single kernels, whose emitter knows no barrier: both passes go.
+    skipped = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"}
+    return table_options() | loop_options() | _if(FastPath.LATE_BARRIERS, skipped)
 
 
 def kernel_options() -> Options:
     """Return the options for `single_kernel`."""
     # A kernel cannot call the library, so that is left with the convolutions, which never occur.
     library = {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"}
-    return table_options() | quick_options() | library
-
-
-def _light_options() -> Options:
-    # Higher levels take longer to compile. In a tile, they also vectorise the wrong axis.
-    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 1})
+    return table_options() | loop_options() | library
 
 
 def _if(path: FastPath, options: Options) -> Options:
