@@ -1,6 +1,7 @@
 """The choice among the solvers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -61,13 +62,8 @@ class Automatic(Solver[_Factors | None]):
                 lambda: (root, elimination.blank(len(b))),
             )
             return root, _Factors(factors, needed)
-        ways = (
-            lambda: root,
-            # One block takes three times the arithmetic, but compiles quickly.
-            lambda: eliminate(elimination.factorise(system, len(b)))[0],
-            lambda: eliminate(state.factors)[0],
-        )
-        return lax.switch(jnp.where(valid, 2, needed.astype(jnp.int32)), ways), state
+        found = partial(lax.cond, valid, lambda: state.factors, partial(self.direct.init, system))
+        return lax.cond(valid | needed, lambda: eliminate(found())[0], lambda: root), state
 
 
 class _SeriesAlone(Series):

@@ -57,7 +57,12 @@ class Elimination(Solver[Factors]):
     refine: bool = True
 
     def init(self, system: System) -> Factors:
-        return factorise(system, tuning.block_size(system.states))
+        size = tuning.block_size(system.states)
+        function = lanewise(partial(_factorise, size=size), system.states)
+        chain, slack = system.chain.matrix(), jnp.broadcast_to(system.slack, system.states)
+        if system.discount.ndim:
+            return function(system.discount[:, None] * chain, jnp.ones(()), slack)
+        return function(chain, system.discount, slack)
 
     def compute(self, system: System, state: Factors, b: Array) -> tuple[Root, Factors]:
         substitute = partial(lanewise(_backward if system.transposed else _forward, len(b)), state)
@@ -93,15 +98,6 @@ def _refined(system: System, substitute: Callable[[Array], Array], b: Array) -> 
     apart = abs(x - level).max() > abs(b - system.slack * level).max() * epsilon() ** -0.25
     base = jnp.where(apart, x, level)
     return Root(x, base, (x - base) + end.later, ~unsettled(end))
-
-
-def factorise(system: System, size: int) -> Factors:
-    """Eliminate the states in blocks of the given size."""
-    function = lanewise(partial(_factorise, size=size), system.states)
-    chain, slack = system.chain.matrix(), jnp.broadcast_to(system.slack, system.states)
-    if system.discount.ndim:
-        return function(system.discount[:, None] * chain, jnp.ones(()), slack)
-    return function(chain, system.discount, slack)
 
 
 def blank(states: int) -> Factors:
