@@ -101,10 +101,12 @@ class Regression:
         probe = on_device(np.random.default_rng(0).normal(size=len(w)))
         probe += correction(probe, 0.0)
         lost = probe + correction(probe, 0.0)
-        vectors = jnp.stack([correction(w, self.moment), probe, lost])
-        moved, damped, dropped = abs(einsum("sad,kd->ksa", self.design, vectors))
-        noise = einsum("sad,d->sa", abs(self.design), epsilon() ** 0.7 * abs(lost) + 16 * epsilon())
-        doubt = jnp.minimum(abs(self.residual(w)), radius * dropped)
+        vectors = jnp.stack([w, correction(w, self.moment), probe, lost], -1)
+        fitted, *changes = jnp.unstack(einsum("sad,dk->sak", self.design, vectors), axis=-1)
+        moved, damped, dropped = map(abs, changes)
+        rounding = epsilon() ** 0.7 * abs(lost) + 16 * epsilon()
+        noise = (abs(self.design) * rounding[None, None]).sum(-1)
+        doubt = jnp.minimum(abs(fitted - self.target), radius * dropped)
         return Fit(w, lax.stop_gradient(jnp.where(dropped > noise + damped / 2, doubt, moved)))
 
 
