@@ -119,6 +119,22 @@ def test_a_method_needs_a_step():
         type("Stepless", (pg.Method,), {})()
 
 
+def test_a_method_may_close_over_a_tracer():
+    def gap(size):
+        class Closing(pg.Method):
+            def step(self, logits, at):
+                return logits + size * at.advantage
+
+        return pg.run(pg.mdps.bandit([1, 0]), Closing(), 1).history["gap"][-1]
+
+    sizes = np.array([1.0, 3.0])
+    expected = 1 / (1 + np.exp(sizes))
+    gaps, slopes = jax.jit(jax.vmap(jax.value_and_grad(gap)))(sizes)
+    assert_allclose(gaps, expected)
+    assert_allclose(slopes, -expected * (1 - expected))
+    assert_allclose(jax.vmap(gap)(sizes), expected)
+
+
 SCALE = 1.0
 
 

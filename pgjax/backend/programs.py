@@ -76,12 +76,15 @@ def prepare(
         return _shared(function, **static)
     traced = trace(function, *arguments, **static)
     program, flat = traced.jaxpr, jaxpr_as_fun(traced.jaxpr)
-    if not any(isinstance(x, jax.core.Tracer) for x in program.consts):
-        kept = _calls(program if ours else digest(program), alone, switch.state())
-        if not kept:
-            tuned = alone and jax.default_backend() == "cpu" and jax.device_count() == 1
-            kept.append((tuned and _tuned(*tuner(flat, program), *leaves)) or jax.jit(flat))
-        [flat] = kept
+    # A tracer that the code closes over becomes an extra argument or a constant.
+    closed = len(program.in_avals) > len(leaves)
+    if closed or any(isinstance(x, jax.core.Tracer) for x in program.consts):
+        return jax.jit(partial(function, **static))
+    kept = _calls(program if ours else digest(program), alone, switch.state())
+    if not kept:
+        tuned = alone and jax.default_backend() == "cpu" and jax.device_count() == 1
+        kept.append((tuned and _tuned(*tuner(flat, program), *leaves)) or jax.jit(flat))
+    [flat] = kept
     return lambda *arguments: jax.tree.unflatten(traced.out_tree, flat(*jax.tree.leaves(arguments)))
 
 

@@ -19,6 +19,8 @@ from pgjax.model.arrays import Scalar, einsum, epsilon, float_type, on_device, r
 _REFINEMENTS = 2
 _NEWTON_STEPS = 200
 
+Solve = Callable[[Array], Array]
+
 
 class Span(NamedTuple):
     """What some features can express, under even weights.
@@ -66,7 +68,8 @@ class Regression:
 
     def solve(self, span: Span) -> Fit:
         """Return the minimiser of least norm, G^+ b."""
-        return self._fit(span, 0.0, float(jnp.finfo(float_type()).max))
+        solve = _solver(self.gram, 0.0, span)
+        return self._fit(solve(self.moment), solve, 0.0, float(jnp.finfo(float_type()).max))
 
     def solve_within(self, span: Span, radius: Scalar) -> Fit:
         """Return the minimiser over ||w|| <= radius: (G + ridge I)^+ b, for the least ridge."""
@@ -80,24 +83,30 @@ class Regression:
         ridge = lax.custom_root(
             overshoot, found, lambda _, root: root, lambda slope, y: y / slope(jnp.ones_like(y))
         )
-        w, error = self._fit(span, ridge, radius)
+        solve = _solver(matrix, ridge, span)
+        w = solve(moment)
+        # Rounding moves w off the sphere, along the weak directions in which the ridge moves it
+        # too. So Newton's last step is taken on w itself.
+        length, unit = _polar(lax.stop_gradient(w))
+        slope = lax.stop_gradient(solve(unit))
+        change = jnp.where(found > 0, ratio(length - radius, (unit * slope).sum()), 0)
+        change = lax.stop_gradient(change)
+        w, error = self._fit(w - change * slope, solve, ridge + change / radius, radius)
         # Only rounding can have left w outside the ball.
         return Fit(w / lax.stop_gradient(jnp.maximum(_polar(w)[0] / radius, 1)), error)
 
-    def _fit(self, span: Span, ridge: Scalar, radius: Scalar) -> Fit:
-        """Solve, and estimate the error from one more refinement, which is not applied.
+    def _fit(self, w: Array, solve: Solve, ridge: Scalar, radius: Scalar) -> Fit:
+        """Estimate the error of w from one more refinement, which is not applied.
 
         That misses a direction which the solver drops. Such directions are what remains of a
         generic vector x under x -> x - G^+ G x. A redundant one changes no prediction. Where
         another does, and has not halved in the second round, the whole residual is in doubt, as
         far as the radius allows.
         """
-        solve = _solver(self.gram, ridge, span)
 
         def correction(x: Array, b: Scalar) -> Array:
             return solve(b - _apply(self.gram, x) - ridge * x)
 
-        w = solve(self.moment)
         probe = on_device(np.random.default_rng(0).normal(size=len(w)))
         probe += correction(probe, 0.0)
         lost = probe + correction(probe, 0.0)
@@ -151,7 +160,7 @@ def _apply(matrix: Array, x: Array) -> Array:
     return einsum("de,e->d", matrix, x)
 
 
-def _solver(matrix: Array, ridge: Scalar, span: Span) -> Callable[[Array], Array]:
+def _solver(matrix: Array, ridge: Scalar, span: Span) -> Solve:
     """Factorise G + ridge I, and return its differentiable pseudo-inverse as a function.
 
     A shift of the diagonal makes it definite, and refinement undoes the shift. Under even weights
