@@ -206,7 +206,7 @@ def compare(case, models, start, found):
         if case.method in ("LogLinearNPG", "QNPG"):
             # A Gram matrix may lose actions this unlikely, provided that the status says so.
             least = copies["policy"][0][..., model.rewards > -np.inf].min((1, 2))
-            decided &= ~((status == pg.Status.IMPRECISE) & (least < kind.eps))[:, None]
+            decided = decided & ~((status == pg.Status.IMPRECISE) & (least < kind.eps))[:, None]
         assert ((status == pg.Status.OK) | ~decided[:, -1]).all(), f"{where}: status {status}"
         for name in case.record:
             ours, theirs = found[name][i, j], copies[name][:, :, saved]
