@@ -12,6 +12,7 @@ import pgjax as pg
 
 
 @pytest.mark.parametrize("states", [1, 5, 17, 40, 130])
+@pytest.mark.slow
 def test_evaluation_and_optimum_on_fast_and_slow_chains(states):
     for seed, (concentration, discount, tau) in enumerate(
         [(1, 0.99, 0), (1, 0.0, 0.3), (0.002, 0.99, 0.1), (0.002, 0.5, 0)]
@@ -195,6 +196,7 @@ def test_vanishing_probability_with_entropy():
         assert_allclose(derivative(value)(logits), [[0.5, -0.5, 0]], atol=1e-15)
 
 
+@pytest.mark.slow
 def test_a_run_is_differentiable():
     transitions, rewards, _ = reference.random_arrays(4, 3, 2)
 

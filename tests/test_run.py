@@ -115,6 +115,7 @@ def test_other_numbers_do_not_recompile(caplog):
     ],
     ids=lambda method: type(getattr(method, "step_size", method)).__name__,
 )
+@pytest.mark.slow
 def test_equal_rewards_and_zero_discount(method):
     transitions = MDP.transitions
     record = ("value", "gap", "gradient_norm")

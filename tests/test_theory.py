@@ -226,6 +226,7 @@ def test_the_report_prints_as_a_table():
     assert "violated: 0" in lines[-1]
 
 
+@pytest.mark.slow
 def test_a_survey_agrees_with_single_checks():
     @pg.theory.claim("halving")
     def halving(q):
