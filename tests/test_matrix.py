@@ -13,7 +13,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 import matrix
 import matrix_cases
 
-CASES = range(24)
+# Case 165 aborts in LLVM if float32 gets 512-bit vectors.
+CASES = [*range(24), 165]
 
 
 @pytest.fixture(scope="module")

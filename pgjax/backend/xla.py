@@ -45,7 +45,9 @@ def table_options() -> Options:
     """Return the options for passes over large tables."""
     # The library that multiplies matrices would also take sums, and write their terms to memory.
     products = _if(FastPath.PRODUCTS_ONLY, {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
-    return products | _if(FastPath.WIDE_VECTORS, {"xla_cpu_prefer_vector_width": 512})
+    # With wide vectors, LLVM can abort on a pair of float32 numbers that it broadcasts.
+    wide = {"xla_cpu_prefer_vector_width": 512} if jax.enable_x64.value else {}
+    return products | _if(FastPath.WIDE_VECTORS, wide)
 
 
 def tile_options() -> Options:
