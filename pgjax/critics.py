@@ -12,7 +12,7 @@ from pgjax.criteria import equations_of
 from pgjax.evaluation.iterate import Iterate
 from pgjax.evaluation.memory import Stateful
 from pgjax.model import checks
-from pgjax.model.arrays import Scalar, draw_uniform
+from pgjax.model.arrays import Scalar, draw_chances
 from pgjax.model.dense import picker
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node, static
@@ -142,7 +142,7 @@ class TD(Learned):
             q = last.q.at[here, action].add(self.rate * (target - last.q[here, action]))
             return TDState(q, jnp.where(ended | (chance[3] > mdp.discount), -1, there)), None
 
-        return lax.scan(learn, state, draw_uniform(at.key, (self.transitions, 4)))[0]
+        return lax.scan(learn, state, draw_chances(at.key, (self.transitions, 4)))[0]
 
 
 class Noisy(Critic):
@@ -154,7 +154,7 @@ class Noisy(Critic):
         self._set(bound=checks.non_negative("bound", self.bound))
 
     def error(self, at: Iterate) -> Array:
-        return self.bound * (2 * draw_uniform(at.key, at.policy.shape) - 1)
+        return self.bound * (2 * draw_chances(at.key, at.policy.shape) - 1)
 
 
 class MonteCarlo(Critic):
@@ -183,7 +183,7 @@ class MonteCarlo(Critic):
 
         def move(carry: Any, key: Array) -> tuple[Any, None]:
             states, actions, weight, returns = carry
-            chance = draw_uniform(key, (2, *shape))
+            chance = draw_chances(key, (2, *shape))
             states, _, ended = world.move(states, actions, chance[0])
             actions, weight = next_action(states, chance[1]), weight * mdp.discount
             returns += weight * jnp.where(ended, -at.gain, paid[states, actions]).mean(-1)

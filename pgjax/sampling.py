@@ -10,7 +10,7 @@ from jax import Array, lax
 from pgjax.backend import programs
 from pgjax.backend.fusion import lookup
 from pgjax.model import checks, rows
-from pgjax.model.arrays import as_key, draw_uniform, namespace
+from pgjax.model.arrays import as_key, draw_chances, namespace
 from pgjax.model.dense import picker
 from pgjax.model.mdp import MDP, check_mdp
 from pgjax.model.node import Node
@@ -59,7 +59,7 @@ class Simulator:
         checks.fits_in_memory(
             f"{count:,} rollouts of {length:,} steps", 48 * count * length, "ask for fewer"
         )
-        act, chances = picker(policy), draw_uniform(key, (2 * length + 1, count))
+        act, chances = picker(policy), draw_chances(key, (2 * length + 1, count))
 
         def step(carry: tuple[Array, Array], chance: Array) -> tuple[Any, Rollouts]:
             states, live = carry
@@ -109,7 +109,7 @@ def rollouts(key: Any, mdp: MDP, policy: Any, count: int, length: int) -> Rollou
 @programs.jit
 def _transitions(key: Array, mdp: MDP, states: Array, actions: Array) -> Transitions:
     pair = states.astype(jnp.int32), actions.astype(jnp.int32)
-    return Simulator(mdp).move(*pair, draw_uniform(key, states.shape))
+    return Simulator(mdp).move(*pair, draw_chances(key, states.shape))
 
 
 @programs.jit

@@ -5,6 +5,7 @@ reads. Here a call that involves users' code is traced anew, and known by what i
 """
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial, wraps
 from types import FunctionType
@@ -22,6 +23,9 @@ Tuner = Callable[[Callable[..., Any], Any], tuple[Callable[..., Any], xla.Option
 # Linux allows a process 65,530 memory mappings. A call's program holds a few hundred, and a
 # tile's up to a thousand. Each cache hands out a list, which its first user fills.
 _calls, _tiles = (lru_cache(size)(lambda *key: []) for size in (96, 32))
+
+# The packages whose functions read nothing that changes, beyond what their closures hold.
+_OURS, _UNCHANGING = ("pgjax.",), ("pgjax.", "optax.")
 
 
 def clear() -> None:
@@ -61,7 +65,7 @@ def prepare[T](
     if jax.config.values["jax_disable_jit"]:
         return partial(function, **static)
     leaves, structure = jax.tree.flatten(arguments)
-    ours, alone = _is_ours(structure), not is_transformed()
+    ours, alone = _is_from(structure, _OURS), not is_transformed()
     if ours and not alone:
         return _shared(function, **static)
     traced = trace(function, *arguments, **static)
@@ -80,9 +84,11 @@ def prepare[T](
 
 
 def trace(function: Callable[..., Any], *arguments: Any, **static: Hashable) -> jax.stages.Traced:
-    """Trace a function as it is now. With only our own code in it, an earlier trace will do."""
-    if _is_ours(jax.tree.structure(arguments)):
+    """Trace a function as it is now. Without users' code in it, an earlier trace will do."""
+    if _is_from(structure := jax.tree.structure(arguments), _OURS):
         return _shared(function, **static).trace(*arguments)
+    if _is_from(structure, _UNCHANGING):
+        return _recent(function, structure, **static).trace(*arguments)
     return jax.jit(partial(function, **static)).trace(*arguments)
 
 
@@ -95,7 +101,7 @@ def identity(function: Callable[[Any], Any], argument: Any) -> Hashable:
     """Return something that changes whenever the traced function or its argument's shapes do."""
     leaves, structure = jax.tree.flatten(argument)
     types = tuple(map(jax.typeof, leaves)), jax.enable_x64.value, jax.default_prng_impl.value
-    if _is_ours(structure):
+    if _is_from(structure, _UNCHANGING):
         return structure, *types
     return structure, *types, digest(trace(function, argument).jaxpr)
 
@@ -150,25 +156,48 @@ def _shared(function: Callable[..., Any], **static: Hashable) -> Any:
     return jax.jit(wraps(function)(partial(function, **static)))
 
 
+@lru_cache(32)
+def _recent(function: Callable[..., Any], structure: Any, **static: Hashable) -> Any:
+    """`_shared` for one structure. A loop that makes new optimisers must not keep every trace."""
+    return jax.jit(partial(function, **static))
+
+
 @lru_cache(1024)
-def _is_ours(structure: Any) -> bool:
-    """Tell whether all classes and functions in a pytree's structure are pgjax's own."""
-    return _holds_no_foreign_code(structure.node_data()) and all(
-        map(_is_ours, structure.children())
-    )
+def _is_from(structure: Any, packages: tuple[str, ...]) -> bool:
+    """Tell whether all classes and functions in a pytree's structure come from these packages."""
+    kind, held = structure.node_data() or (None, None)
+    waiting, seen = [kind, tuple(held) if kind is dict else held], {}
+    while waiting:
+        value = waiting.pop()
+        if not (_is_plain(value) or _module_of(value).startswith(packages)):
+            return False
+        if id(value) not in seen:
+            seen[id(value)] = value
+            waiting += _parts_of(value)
+    return all(_is_from(child, packages) for child in structure.children())
 
 
-def _holds_no_foreign_code(value: Any) -> bool:
-    if isinstance(value, str | int | float | None):
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, str | int | float | None | partial) or type(value) is tuple:
         return True
-    named = value if isinstance(value, type) else type(value)
-    module = (
-        value.__globals__.get("__name__") if isinstance(value, FunctionType) else named.__module__
-    )
-    parts = value if isinstance(value, tuple | list) else ()
+    return any(value is x for x in (tuple, list, dict, type(None)))
+
+
+def _module_of(value: Any) -> str:
+    if isinstance(value, FunctionType):
+        return str(value.__globals__.get("__name__"))
+    # An object that is neither a tuple nor a frozen record may change, whoever defined it.
+    kind = value if isinstance(value, type) else type(value)
+    frozen = isinstance(value, type | tuple) or kind.__module__.startswith(_OURS)
+    return kind.__module__ if frozen else ""
+
+
+def _parts_of(value: Any) -> list[Any]:
     if isinstance(value, partial):
-        return _holds_no_foreign_code((value.func, value.args, *value.keywords.values()))
+        return [value.func, value.args, *value.keywords.values()]
+    if isinstance(value, FunctionType):
+        held = inspect.getclosurevars(value).nonlocals.values() if value.__closure__ else ()
+        return [*held, value.__defaults__, *(value.__kwdefaults__ or {}).values()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    plain = type(value) in (tuple, list) or any(value is x for x in (tuple, list, dict, type(None)))
-    return (plain or str(module).startswith("pgjax.")) and all(map(_holds_no_foreign_code, parts))
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return list(value) if isinstance(value, tuple) else []

@@ -4,6 +4,7 @@ It is the generator behind JAX's keys. On a CPU those run it as a loop of sixty 
 each draw, which is most of the time in a step on a small model.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -26,6 +27,15 @@ def threefry(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Array, Arr
             b = a ^ (b << bits | b >> 32 - bits)
         a, b = a + words[group % 3], b + words[(group + 1) % 3] + group
     return a, b
+
+
+def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
+    """Return the 32-bit words that `jax.random.bits` does."""
+    usual = jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value
+    if not (usual and enabled(FastPath.FUSION_HINTS) and math.prod(shape) < 2**32):
+        return jax.random.bits(key, shape, np.uint32)
+    data, places = jax.random.key_data(key), lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    return lax.bitwise_xor(*threefry((data[0], data[1]), (np.uint32(0), places)))
 
 
 def random_words(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Array, Array]:

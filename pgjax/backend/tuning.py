@@ -35,6 +35,9 @@ SMALL_PRODUCT = 2**11
 # A rough solve takes at most this many products, and checks its progress after each stride.
 ROUGH_PRODUCTS, STRIDE = 48, 8
 
+# A check does its arithmetic in NumPy, sooner than compile it, on tables of up to this size.
+HOST_TABLE = 2**18
+
 # A long run returns to Python, which may have been interrupted, after this many operations.
 STRETCH_WORK = 2e8
 # Runs shorter than this are not worth a second program.

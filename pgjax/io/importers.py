@@ -49,28 +49,36 @@ def from_toolbox(P: Any, R: Any, discount: Scalar, *, terminal: Any = None) -> M
     """
     matrices = _per_action("P", P)
     states, actions = shape = matrices[0].shape[0], len(matrices)
-    parts = [_nonzero(matrix) for matrix in matrices]
-    origins, successors, probabilities = map(np.concatenate, zip(*parts, strict=True))
-    taken = np.repeat(np.arange(actions), [len(part[0]) for part in parts])
-    entries = Entries(origins, taken, successors, probabilities)
     if _holds_matrices(R):
         paid = _per_action("R", R)
         given: tuple[int, ...] = (len(paid), *paid[0].shape)
     else:
         rewards = checks.numbers("R", R.toarray() if _is_sparse(R) else R)
         given = rewards.shape
-    if given == (actions, states, states):
-        each = [np.asarray(r[s, t]).ravel() for r, (s, t, _) in zip(paid, parts, strict=True)]
-        rewards, totals = entries.expected(np.concatenate(each).astype(float), shape)
-        # An empty row of P is a mistake here, unless R holds -inf.
-        rewards[(totals == 0) & np.stack([r.diagonal() != -np.inf for r in paid], 1)] = 0
-    elif given not in ((states,), shape):
+    if given not in ((states,), shape, (actions, states, states)):
         raise ValueError(
             f"R must have shape (S,) = {(states,)}, (S, A) = {shape} or "
             f"(A, S, S) = {(actions, states, states)}, got {given}"
         )
-    rewards = np.broadcast_to(rewards.reshape(states, -1), shape)
+    if len(given) < 3:
+        rewards = np.broadcast_to(rewards.reshape(states, -1), shape)
+        if _is_full(matrices):
+            return MDP(np.stack(matrices, 1), rewards, discount, terminal=terminal)
+    parts = [_nonzero(matrix) for matrix in matrices]
+    origins, successors, probabilities = map(np.concatenate, zip(*parts, strict=True))
+    taken = np.repeat(np.arange(actions), [len(part[0]) for part in parts])
+    entries = Entries(origins, taken, successors, probabilities)
+    if len(given) == 3:
+        each = [np.asarray(r[s, t]).ravel() for r, (s, t, _) in zip(paid, parts, strict=True)]
+        rewards, totals = entries.expected(np.concatenate(each).astype(float), shape)
+        # An empty row of P is a mistake here, unless R holds -inf.
+        rewards[(totals == 0) & np.stack([r.diagonal() != -np.inf for r in paid], 1)] = 0
     return MDP.from_entries(*entries, rewards, discount, terminal=terminal)
+
+
+def _is_full(matrices: list[Any]) -> bool:
+    """Tell whether arrays have so many entries that listing those would be a detour."""
+    return all(not _is_sparse(x) and 2 * np.count_nonzero(x) > x.size for x in matrices)
 
 
 def _is_sparse(matrix: Any) -> bool:

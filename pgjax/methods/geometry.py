@@ -8,13 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import epsilon, float_type
 from pgjax.model.node import Node
 from pgjax.model.policy import Policy, project
-from pgjax.model.special import log_omega
+from pgjax.model.soft_projection import project_softly
 from pgjax.regularisers.convex import ConvexBonus
 
 
@@ -58,8 +58,8 @@ class Euclidean(Geometry):
             return _unless_convex(at, advantage, eta, jnp.exp, at.log_policy, sharp)
 
         def smooth(at: Iterate) -> Array:
-            log = _entropic_projection(point, jnp.where(weight > 0, weight, 1), at.available)
-            return jnp.where(weight > 0, log, sharp)
+            given = point, jnp.where(weight > 0, weight, 1), at.distribution
+            return jnp.where(weight > 0, project_softly(*given, at.available, at.control), sharp)
 
         return at.rarely(weight > 0, smooth, lambda: sharp)
 
@@ -99,20 +99,3 @@ def _from_the_best(at: Iterate, direction: Array, eta: Array) -> Array:
 def infinite_step() -> float:
     """Return the step size from which on a step is policy iteration, yet cannot overflow."""
     return float(jnp.finfo(float_type()).max) ** 0.5
-
-
-def _entropic_projection(point: Array, weight: Array, available: Array) -> Array:
-    """Return log p, where p + weight log p = point - level and the level makes p sum to 1."""
-    top = jnp.where(available, point, -jnp.inf).max(-1, keepdims=True)
-    point = jnp.where(available, point - top, 0)
-
-    def log_p(level: Array) -> Array:
-        return log_omega((point - level) / weight - jnp.log(weight)) + jnp.log(weight)
-
-    def newton(_: Array, level: Array) -> Array:
-        # The total is convex and decreasing in the level, so Newton's steps rise to the root.
-        p = jnp.where(available, jnp.exp(log_p(level)), 0)
-        return level + (p.sum(-1, keepdims=True) - 1) / (p / (p + weight)).sum(-1, keepdims=True)
-
-    iterations = 12 + 2 * point.shape[-1].bit_length()
-    return log_p(lax.fori_loop(0, iterations, newton, jnp.full_like(top, -1)))

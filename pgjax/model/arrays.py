@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from pgjax.backend.fusion import einsum as einsum
-from pgjax.backend.threefry import random_words
+from pgjax.backend.threefry import random_bits, random_words
 
 Scalar = float | Array
 
@@ -81,6 +81,15 @@ def step_key(key: Array, k: Any, stream: int) -> Array:
 def draw_uniform(key: Array, shape: tuple[int, ...]) -> Array:
     """Draw from (0, 1). A key names the same numbers in float32 and float64."""
     return _uniform(jax.random.bits(as_key(key), shape, jnp.uint32))
+
+
+def draw_chances(key: Array, shape: tuple[int, ...]) -> Array:
+    """Return what `draw_uniform` does, in the form that is fastest within a step.
+
+    Models do not use it: XLA would then add their weights in another order, and a store knows a
+    model by its last bit.
+    """
+    return _uniform(random_bits(as_key(key), shape))
 
 
 def draw_pair(key: Array, k: Array, number: Array, count: int) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +13,7 @@ from pgjax.model import checks
 from pgjax.model.arrays import draw_uniform, float_type, namespace, on_device
 from pgjax.model.mdp import MDP
 from pgjax.model.rows import where_terminal
+from pgjax.model.special import log_sum_exp
 
 
 class Policy(NamedTuple):
@@ -49,7 +49,7 @@ class Policy(NamedTuple):
     @property
     def finite_log(self) -> Array:
         """The logarithm with 0 in place of `-inf`, so that 0 log 0 is 0 and has a derivative."""
-        return jnp.where(self.log == -jnp.inf, 0, self.log)
+        return self.log.__array_namespace__().where(self.log == -jnp.inf, 0, self.log)
 
     def minus(self, other: Policy) -> Array:
         """Return the difference of the probabilities, with its digits where they nearly agree."""
@@ -60,9 +60,10 @@ class Policy(NamedTuple):
 
     def surprise(self, actions: Array) -> Array:
         """Return -log of the mass on a set of actions in each state, to full relative accuracy."""
-        outside = jnp.where(actions, 0, self.probabilities).sum(-1)
-        inside = jax.nn.logsumexp(jnp.where(actions, self.log, -jnp.inf), axis=-1)
-        return -jnp.where(outside < 0.5, jnp.log1p(-jnp.minimum(outside, 0.5)), inside)
+        xp = self.log.__array_namespace__()
+        outside = xp.where(actions, 0, self.probabilities).sum(-1)
+        inside = log_sum_exp(xp.where(actions, self.log, -jnp.inf))
+        return -xp.where(outside < 0.5, xp.log1p(-xp.minimum(outside, 0.5)), inside)
 
 
 def uniform_policy(mdp: MDP) -> Array:
@@ -156,15 +157,15 @@ def kl_terms(p: Policy, q: Policy) -> Array:
 
     With u = log(p / q) each is q (u e^u - e^u + 1). Its series keeps the digits of small u.
     """
-    u = p.finite_log - q.finite_log
+    xp = (u := p.finite_log - q.finite_log).__array_namespace__()
     p_never, q_never = p.log == -jnp.inf, q.log == -jnp.inf
     near = (abs(u) < 0.125) & ~p_never & ~q_never
-    small, series = jnp.where(near, u, 0), jnp.zeros_like(u)
+    small, series = xp.where(near, u, 0), xp.zeros_like(u)
     for n in range(11, 1, -1):
         series = series * small + (n - 1) / math.factorial(n)
     far = p.probabilities * (u - 1) + q.probabilities
-    terms = jnp.where(near, q.probabilities * small * small * series, far)
-    return jnp.where(q_never & ~p_never, jnp.inf, terms)
+    terms = xp.where(near, q.probabilities * small * small * series, far)
+    return xp.where(q_never & ~p_never, jnp.inf, terms)
 
 
 def kl(p: Policy, q: Policy) -> Array:

@@ -12,24 +12,28 @@ from jax import lax
 from pgjax.backend import programs
 from pgjax.backend.primitives import anywhere
 from pgjax.evaluation.iterate import Iterate
-from pgjax.model.arrays import is_traced
+from pgjax.model.arrays import is_traced, namespace
 from pgjax.model.criterion import Criterion
 from pgjax.model.policy import Policy, kl_terms
+from pgjax.model.special import log_sum_exp
 from pgjax.regularisers import Entropy
-from pgjax.theory.recording import Run, rounded, visitation
+from pgjax.theory.recording import Run, is_small, on_host, rounded, visitation
 from pgjax.theory.terms import Term, limits, where
 
 
-def on_host[T](tree: T) -> T:
-    """Return concrete floats as NumPy doubles, and traced ones as they are."""
-    if is_traced(tree):
-        return tree
-    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else None), tree)
+def compiled[T](quantity: Callable[[Quantities], T]) -> Callable[[Quantities], T]:
+    """Compute a quantity that needs JAX as one program, and once."""
+    return _once(quantity, lambda q: q.traced)
 
 
 def over_tables[T](quantity: Callable[[Quantities], T]) -> Callable[[Quantities], T]:
-    """Compile a quantity that reads whole (step, state, action) tables, and compute it once."""
+    """Compute a quantity of (step, state, action) tables once; compiled, if those are large."""
+    return _once(quantity, lambda q: q.traced or is_small(q.run.pi.value))
 
+
+def _once[T](
+    quantity: Callable[[Quantities], T], directly: Callable[[Quantities], bool]
+) -> Callable[[Quantities], T]:
     alone = programs.jit(
         lambda run, entropy: quantity(Quantities(run, None, entropy)), programs.for_tables
     )
@@ -37,9 +41,9 @@ def over_tables[T](quantity: Callable[[Quantities], T]) -> Callable[[Quantities]
     @wraps(quantity)
     def once(q: Quantities) -> T:
         if quantity not in q.known:
-            q.known[quantity] = (
-                quantity(q) if q.traced else on_host(alone(q.run, entropy=bool(q.entropy)))
-            )
+            with np.errstate(all="ignore"):
+                found = quantity(q) if directly(q) else alone(q.run, entropy=bool(q.entropy))
+            q.known[quantity] = found if q.traced else on_host(found)
         return q.known[quantity]
 
     return once
@@ -102,7 +106,9 @@ class Quantities:
 
     @cached_property
     def history(self) -> dict[str, Any]:
-        return on_host(jax.tree.map(lambda x: rounded(jnp.asarray(x, float)), self.run.history))
+        return on_host(
+            jax.tree.map(lambda x: rounded(namespace(x).asarray(x, float)), self.run.history)
+        )
 
     def star(self, x: Term) -> Term:
         """Return the mean of a quantity of each state under d*."""
@@ -151,10 +157,11 @@ class Quantities:
 
         def soft(q: Quantities) -> Term:
             logits = q.log_pi + q.A / where(q.entropy, q.tau, 1)
-            greedy = Policy.softmax(logits.value)
-            noise = logits.radius + (greedy.probabilities * logits.radius).sum(-1, keepdims=True)
-            greedy_log = Term(greedy.log, noise)
-            return q.tau * kl(q.pi, q.log_pi, Term.of(greedy.probabilities), greedy_log)
+            shifted = logits.value - logits.value.max(-1, keepdims=True)
+            log = shifted - log_sum_exp(shifted)[..., None]
+            greedy = namespace(log).exp(log)
+            noise = logits.radius + (greedy * logits.radius).sum(-1, keepdims=True)
+            return q.tau * kl(q.pi, q.log_pi, Term.of(greedy), Term(log, noise))
 
         hard = where(self.available, self.A, -np.inf).max()
         return where(self.entropy, self._if_entropy(soft), hard)
@@ -164,7 +171,7 @@ class Quantities:
             raise ValueError(f"q.{name} is defined for entropy, not {self.regulariser}")
 
     def _if_entropy(self, quantity: Callable[[Quantities], Term]) -> Term:
-        zero = Term.of(jnp.zeros_like(self.e.value))
+        zero = Term.of(namespace(self.e.value).zeros_like(self.e.value))
         if not is_traced(self.entropy):
             return quantity(self) if self.entropy else zero
         soft = lax.cond(
@@ -236,7 +243,7 @@ class Quantities:
     def gradient_norm(self) -> Term:
         """The Euclidean norm of the gradient of V(mu) in the logits."""
         gradient = self.d_mu * (self.pi * self.A) / self.h
-        largest = Term.of(jnp.maximum(gradient.norm().value, limits()[1] ** 0.9))
+        largest = Term.of(gradient.norm().value.clip(limits()[1] ** 0.9))
         return largest * ((gradient / largest) ** 2).sum().sum() ** 0.5
 
     @_table
@@ -249,26 +256,22 @@ class Quantities:
         """pi^k restricted to the optimal actions and renormalised."""
         return where(self.optimal, (self.log_pi - self.log_optimal_mass).exp(), 0)
 
-    @_table
+    @cached_property
     def D_mu_of_xi(self) -> Term:
         """D_mu with xi^k as the optimal policy."""
-        mdp, xi = self.run.mdp, self.xi.value
-
-        def each() -> Any:
-            return lax.map(lambda p: Iterate(mdp, Policy.of(p)).visitation, xi)
-
-        def fixed() -> Any:
-            return jnp.broadcast_to(self.d_star_mu.value, self.e.value.shape)
-
-        d = lax.cond(anywhere(self.m.value > 1), each, fixed)
-        return (visitation(mdp, d) / self.mu).norm()
+        fixed = self.D_mu * np.ones(len(self.k.value))
+        if not self.traced:
+            return _D_mu_of_each_xi(self) if self.m.value > 1 else fixed
+        tied = anywhere(self.m.value > 1)
+        return lax.cond(tied, lambda: _D_mu_of_each_xi(Quantities(self.run)), lambda: fixed)
 
     @property
+    @compiled
     def Q_error(self) -> Term:
         """Q* - Q^k = gamma P e; 0 at unavailable actions."""
         expected = jax.vmap(self.run.mdp.dynamics.expect)(jnp.asarray(self.e.value, float))
         error = rounded(expected).error + self.e.error.max(-1)[:, None, None]
-        return where(self.available, self.gamma * on_host(Term(expected, error)), 0)
+        return where(self.available, self.gamma * Term(expected, error), 0)
 
     @_table
     def log_distance(self) -> Term:
@@ -299,9 +302,16 @@ class Quantities:
         """Return the logarithm of the mass on a set of actions in each state."""
         value = -Policy(self.pi.value, self.log_pi.value, self.log_pi.value).surprise(actions)
         outside = where(actions, 0, self.pi).sum()
-        inside = jnp.where(actions, self.log_pi.error, 0).max(-1)
-        error = jnp.where(outside.value < 0.5, 2 * outside.error, inside)
+        xp = namespace(value)
+        inside = xp.where(actions, self.log_pi.error, 0).max(-1)
+        error = xp.where(outside.value < 0.5, 2 * outside.error, inside)
         return Term(value, error + rounded(value).error)
+
+
+@compiled
+def _D_mu_of_each_xi(q: Quantities) -> Term:
+    d = lax.map(lambda p: Iterate(q.run.mdp, Policy.of(p)).visitation, q.xi.value)
+    return (visitation(q.run.mdp, d) / q.mu).norm()
 
 
 def kl(p: Term, log_p: Term, q: Term, log_q: Term) -> Term:
@@ -309,5 +319,5 @@ def kl(p: Term, log_p: Term, q: Term, log_q: Term) -> Term:
     first, second = (Policy(x.value, log.value, log.value) for x, log in ((p, log_p), (q, log_q)))
     terms, dp, dq = kl_terms(first, second), log_p.error, log_q.error
     slope = p.value * abs(first.finite_log - second.finite_log) * dp + abs(p.value - q.value) * dq
-    error = slope + jnp.maximum(p.value, q.value) * (dp + dq) ** 2 + limits()[1]
+    error = slope + namespace(terms).maximum(p.value, q.value) * (dp + dq) ** 2 + limits()[1]
     return Term(terms, error).sum()

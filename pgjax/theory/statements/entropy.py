@@ -15,7 +15,7 @@ from pgjax.methods.policy_iteration import PolicyIteration
 from pgjax.model.arrays import epsilon
 from pgjax.model.special import log_omega
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, over_tables
+from pgjax.theory.quantities import Quantities, compiled, over_tables
 from pgjax.theory.recording import rounded
 from pgjax.theory.statements import general, natural
 from pgjax.theory.statements import hypotheses as needs
@@ -61,12 +61,12 @@ def _doublings(steps: Term) -> Term:
     return (steps * math.log(2)).exp()
 
 
-@over_tables
+@compiled
 def _beta(q: Quantities) -> Term:
     return q.h * rounded(jnp.exp(log_omega((4 * _B(q) / q.tau).log().value))) / (2 * _B(q))
 
 
-@over_tables
+@compiled
 def _soft_bellman(q: Quantities) -> tuple[Term, Term]:
     future = q.run.mdp.dynamics.expect(q.V_star.value[0])[None]
     Q = q.r + q.gamma * Term.of(future, q.V_star.error.max())
@@ -84,7 +84,7 @@ def _log_ratios(q: Quantities) -> tuple[Term, Term, Term]:
     return span(step), abs(where(q.available, step, 0)).max(), span(q.log_pi_star - q.log_pi)
 
 
-@over_tables
+@compiled
 def _stationary(q: Quantities) -> Term:
     """Return a stationary law of the optimal chain: its visitation as gamma tends to 1."""
     leak, chain = jnp.asarray(epsilon() ** 2), q.run.mdp.dynamics.under(q.pi_star.value[0])

@@ -10,7 +10,7 @@ from pgjax.evaluation.iterate import Iterate
 from pgjax.loglinear.npg import LogLinearNPG
 from pgjax.loglinear.q_npg import QNPG
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, kl, over_tables
+from pgjax.theory.quantities import Quantities, compiled, kl
 from pgjax.theory.recording import rounded, visitation
 from pgjax.theory.statements import hypotheses as needs
 from pgjax.theory.statements.general import Parts, after_a_step
@@ -45,7 +45,7 @@ class Compared(NamedTuple):
     q_loss: Term  # E[(w . phi - Q)^2]
 
 
-@over_tables
+@compiled
 def compared(q: Quantities) -> Compared:
     """Return the quantities of each step, against the run's comparator."""
     pi, log_pi, d, gap = q.pi_star, q.log_pi_star, q.d_star_mu, q.ell

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgjax import step_sizes
 from pgjax.theory.claims import Hypothesis, claim
-from pgjax.theory.quantities import Quantities, over_tables
+from pgjax.theory.quantities import Quantities, compiled, over_tables
 from pgjax.theory.recording import rounded
 from pgjax.theory.statements import hypotheses as needs
 from pgjax.theory.statements.general import Parts, after_a_step, geometric, slow_from_some_time
@@ -44,7 +44,7 @@ def _covariance(q: Quantities) -> Term:
     return (A_hat * (E - mean)).sum() / (q.pi * E).sum()
 
 
-@over_tables
+@compiled
 def _normalised_length(q: Quantities) -> Term:
     return rounded(step_sizes.normalised_length(q.run.mdp))
 
