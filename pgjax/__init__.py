@@ -1,4 +1,4 @@
-"""Exact policy-gradient methods on finite discounted MDPs, in JAX."""
+"""Exact policy-gradient methods on finite MDPs, in JAX."""
 
 import lazy_loader
 

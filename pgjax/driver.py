@@ -92,7 +92,7 @@ def launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     count = min(math.ceil(work / tuning.STRETCH_WORK), plan.steps + 1)
     length = math.ceil((plan.steps + 1) / count)
     (loop, carry), parts = programs.jit(begin)(mdp, method, plan, key), []
-    advance = programs.prepare(Loop.advance, programs.for_one_call, loop, carry, steps=length)
+    advance = programs.prepare(Loop.advance, programs.for_speed, loop, carry, steps=length)
     for _ in range(0, plan.steps + 1, length):
         carry, rows = jax.block_until_ready(advance(loop, carry))
         parts.append(rows)

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import reference
 from jax import lax
@@ -21,7 +22,7 @@ from pgjax.backend import programs, tuning, xla
 from pgjax.backend.hardware import Hardware
 from pgjax.backend.lanes import across_lanes
 from pgjax.backend.primitives import anywhere
-from pgjax.backend.threefry import random_words
+from pgjax.backend.threefry import random_bits, random_words
 from pgjax.backend.tuning import Layout
 
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these paths are for CPUs")
@@ -59,8 +60,9 @@ def taken(monkeypatch):
 )
 def test_every_kind_of_tile_and_the_plain_path_match_numpy(count, states, step_sizes, path, taken):
     """Slow and fast chains share the tiles, so both solvers run."""
+    actions = 3 if states < 70 else 17
     mdps = [
-        pg.MDP(*reference.random_arrays(i, states, 3, 1 if i % 2 else 0.01)[:2], 0.995)
+        pg.MDP(*reference.random_arrays(i, states, actions, 1 if i % 2 else 0.01)[:2], 0.995)
         for i in range(count)
     ]
     sizes = np.geomspace(0.1, 3, step_sizes)
@@ -86,7 +88,7 @@ def test_small_loops_with_barriers_compile(states, actions, taken, float32):
 
 @on_cpu
 def test_a_call_survives_a_failure_of_tuned_compiling(monkeypatch, taken):
-    monkeypatch.setattr(xla, "loop_options", lambda: {"xla_no_such_option": 1})
+    monkeypatch.setattr(xla, "call_options", lambda: {"xla_no_such_option": 1})
     mdp, sizes = reference.random_mdp(states=3), [1.0, 2.0, 3.0]
     expected = [reference.natural_values(mdp, size, 14) for size in sizes]
     data = pg.sweep(mdp, pg.NaturalPG, 14, grid={"step_size": sizes}, record="value")
@@ -97,11 +99,55 @@ def test_a_call_survives_a_failure_of_tuned_compiling(monkeypatch, taken):
     assert taken[3:] == [None]
 
 
+def options_for(function, shape=2):
+    traced = jax.jit(function).trace(np.ones(shape))
+    return xla.fitted(xla.table_options(), traced.jaxpr.jaxpr, traced.lower())
+
+
+@on_cpu
+def test_only_short_sums_lose_their_tree():
+    def whole(function, shape):
+        return "tree" in options_for(function, shape).get("xla_disable_hlo_passes", "")
+
+    assert whole(lambda x: x.sum(1), (5000, 50))
+    assert not whole(lambda x: x.sum(0), (5000, 50))
+    assert not whole(lambda x: lax.map(jnp.sum, x), (3, 70, 70))
+
+
+@on_cpu
+def test_many_actions_alone_in_a_batch_and_under_derivatives():
+    mdp, sizes = pg.MDP(*reference.random_arrays(0, 5, 27)[:2], 0.9), [0.3, 1.0, 3.0]
+    expected = [reference.natural_values(mdp, size, 6) for size in sizes]
+
+    def values(size):
+        return pg.run(mdp, pg.NaturalPG(size), 6, record="value").history["value"]
+
+    assert "= mix " in str(jax.make_jaxpr(values)(1.0))
+    assert_allclose(values(1.0), expected[1], rtol=1e-12)
+    assert_allclose(jax.vmap(values)(np.array(sizes)), expected, rtol=1e-12)
+    assert_allclose(jax.jit(partial(across_lanes, values))(np.array(sizes)), expected, rtol=1e-12)
+    above, below = (reference.natural_values(mdp, 1 + h, 6)[-1] for h in (1e-5, -1e-5))
+    assert_allclose(jax.grad(lambda x: values(x)[-1])(1.0), (above - below) / 2e-5, rtol=1e-6)
+
+
+def test_optax_is_traced_once_and_a_users_schedule_every_time(monkeypatch):
+    traces, step, rates = [], pg.GradientAscent.step, [1.0]
+    monkeypatch.setattr(pg.GradientAscent, "step", lambda *x: traces.append(0) or step(*x))
+
+    def best_chance(method):
+        traces.clear()
+        return float(pg.run(pg.mdps.bandit([1, 0]), method, 1, record="value").policy[0, 0])
+
+    library = pg.GradientAscent(optax.sgd(optax.constant_schedule(1.0)))
+    assert best_chance(library) == best_chance(library) == pytest.approx(1 / (1 + np.exp(-0.5)))
+    assert not traces
+    own = pg.GradientAscent(optax.sgd(lambda k: rates[0]))
+    for rates[0] in 1.0, 4.0:
+        assert best_chance(own) == pytest.approx(1 / (1 + np.exp(-rates[0] / 2)))
+
+
 @on_cpu
 def test_no_program_with_a_narrow_float_gets_wide_vectors():
-    def options_for(function):
-        return xla.safe(xla.table_options(), jax.jit(function).lower(np.ones(2)))
-
     assert "xla_cpu_prefer_vector_width" in options_for(jnp.exp)
     for kind in jnp.float32, jnp.bfloat16:
         narrow = options_for(lambda x, kind=kind: jnp.exp(x.astype(kind)).astype(float))
@@ -190,3 +236,13 @@ def test_our_threefry_is_jaxs():
     key, a, b = np.random.default_rng(0).integers(2**32, size=(3, 2), dtype=np.uint32)
     found = jax.jit(random_words)(tuple(key), (a, b))
     assert (np.ravel(found) == threefry_2x32(tuple(key), np.r_[a, b])).all()
+
+
+@pytest.mark.parametrize("partitionable", [True, False])
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg"])
+def test_our_random_bits_are_jaxs(kind, partitionable):
+    key, draw = jax.random.key(7, impl=kind), partial(random_bits, shape=(3, 5))
+    with jax.threefry_partitionable(partitionable):
+        assert (draw(key) == jax.random.bits(key, (3, 5), np.uint32)).all()
+        own = "random_bits" not in str(jax.make_jaxpr(draw)(key))
+    assert own == (partitionable and kind != "rbg" and jax.default_backend() == "cpu")

@@ -282,6 +282,20 @@ def test_toolbox_policy_iteration(shape):
     np.testing.assert_allclose(pg.from_toolbox(P, R, 0.9).rewards, mdp.rewards)
 
 
+def test_a_full_toolbox_model_is_read_whole_as_its_entries_would_be(monkeypatch):
+    random = np.random.default_rng(0)
+    P, R = random.dirichlet(np.ones(5), (3, 5)), random.random((5, 3))
+    P[1, 2], R[2, 1] = 0, -np.inf
+    listed = pg.from_toolbox([*map(scipy.sparse.csr_matrix, P)], R, 0.9, terminal=[4])
+    monkeypatch.setattr(pg.MDP, "from_entries", None)
+    whole = pg.from_toolbox(P, R, 0.9, terminal=[4])
+    offered = np.asarray(listed.available)
+    np.testing.assert_array_equal(whole.rewards, listed.rewards)
+    np.testing.assert_allclose(whole.transitions[offered], listed.transitions[offered])
+    with pytest.raises(ValueError, match="state 2, action 1: probabilities sum to 0"):
+        pg.from_toolbox(P, np.ones(5), 0.9)
+
+
 def test_sparse_toolbox_model_stays_sparse():
     P, R = mdptoolbox.example.forest(S=20_000, is_sparse=True)
     assert pg.from_toolbox(P, R, 0.9).dynamics.size <= 4 * 20_000

@@ -11,6 +11,7 @@ import pytest
 
 import pgjax as pg
 from benchmarks import audit
+from pgjax.backend import tuning
 from pgjax.model.sparse import Sparse
 from pgjax.sweeps.models import Collection
 from pgjax.theory import STATEMENTS, Quantities, Term
@@ -267,3 +268,23 @@ def test_bad_input(options, message):
 def test_a_check_refuses_to_be_traced():
     with pytest.raises(ValueError, match="under jit"):
         jax.jit(lambda eta: pg.check(pg.mdps.bandit([1, 0]), pg.NaturalPG(eta), 1))(1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method", [pg.NaturalPG(1.0), pg.NaturalPG(1.0, 0.1), pg.SoftmaxPG(0.5)], ids=repr
+)
+def test_numpy_and_compiled_tables_give_the_same_report(method, monkeypatch):
+    def report():
+        q = quantities(MDPS[1], method, 0, "uniform", None)
+        return type(q.run.pi.error), report_on(q, STATEMENTS.values())
+
+    kind, small = report()
+    assert kind is np.ndarray
+    monkeypatch.setattr(tuning, "HOST_TABLE", 0)
+    kind, large = report()
+    assert issubclass(kind, jax.Array)
+    assert sum(finding.verdict == "holds" for finding in small.values()) > 10
+    for id, finding in small.items():
+        assert finding.verdict == large[id].verdict, id
+        np.testing.assert_allclose(finding.tightness, large[id].tightness, rtol=1e-6, err_msg=id)

@@ -19,6 +19,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
 from pgjax.backend import jaxprs
+from pgjax.backend.mixing import as_product
 from pgjax.backend.primitives import anywhere_p
 from pgjax.backend.switch import FastPath, enabled, on_accelerator
 
@@ -63,6 +64,8 @@ def _body(eqn: JaxprEqn) -> tuple[Any, list[int]] | None:
     match eqn.primitive.name:
         case "jit":
             return eqn.params["jaxpr"], positions
+        case "mix":
+            return jax.make_jaxpr(as_product)(*(x.aval for x in eqn.invars)), positions
         case "custom_jvp_call":
             return eqn.params["call_jaxpr"], positions
         case "cond" if platforms := eqn.params.get("branches_platforms"):

@@ -36,11 +36,11 @@ def clear() -> None:
 
 def for_one_call(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
     """Tune for the time to compile."""
-    return function, xla.loop_options()
+    return function, xla.call_options()
 
 
-def for_tables(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
-    """Tune for passes over large tables."""
+def for_speed(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
+    """Tune for the time to run: passes over large tables, or a long loop."""
     return function, xla.table_options()
 
 
@@ -145,8 +145,9 @@ def _tuned(function: Callable[..., Any], options: xla.Options, *arguments: Any) 
         return None
     try:
         # JAX keeps a program for as long as its function lives, so each gets its own function.
-        lowered = jax.jit(partial(function)).lower(*arguments)
-        return lowered.compile(xla.safe(options, lowered))
+        traced = jax.jit(partial(function)).trace(*arguments)
+        lowered = traced.lower()
+        return lowered.compile(xla.fitted(options, traced.jaxpr.jaxpr, lowered))
     except Exception:
         return None
 
@@ -166,7 +167,7 @@ def _recent(function: Callable[..., Any], structure: Any, **static: Hashable) ->
 def _is_from(structure: Any, packages: tuple[str, ...]) -> bool:
     """Tell whether all classes and functions in a pytree's structure come from these packages."""
     kind, held = structure.node_data() or (None, None)
-    waiting, seen = [kind, tuple(held) if kind is dict else held], {}
+    waiting, seen = [kind, tuple(held or ()) if kind is dict else held], {}
     while waiting:
         value = waiting.pop()
         if not (_is_plain(value) or _module_of(value).startswith(packages)):

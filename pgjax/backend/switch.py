@@ -20,6 +20,7 @@ class FastPath(enum.Enum):
     FUSION_HINTS = "hints that keep XLA's sparse and small products in one loop each"
     WIDE_VECTORS = "XLA's option for 512-bit vectors"
     PRODUCTS_ONLY = "XLA's option that keeps sums out of its matrix library"
+    WHOLE_SUMS = "XLA's option that keeps it from splitting short sums"
     LIGHT_OPTIMISER = "XLA's option for a lower level of optimisation"
     LATE_BARRIERS = "optimisation barriers, and XLA's option that keeps them until after fusion"
     STRAIGHT_STEPS = "on an accelerator, steps without branches or open loops"

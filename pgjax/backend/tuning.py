@@ -32,6 +32,8 @@ DENSE_STATES = 1024
 UNBLOCKED_STATES = 16
 # A product of matrices with up to this many terms is written out.
 SMALL_PRODUCT = 2**11
+# With these numbers of actions, one policy's chain is summed by straight-line code.
+WRITTEN_ACTIONS = range(25, 65)
 # A rough solve takes at most this many products, and checks its progress after each stride.
 ROUGH_PRODUCTS, STRIDE = 48, 8
 
@@ -84,7 +86,7 @@ def block_size(states: int) -> int:
     if states <= 6:
         return 1
     if states <= LANE_STATES:
-        blocks = -(-states // (4 if states <= DIRECT_STATES else 13))
+        blocks = -(-states // (6 if states <= DIRECT_STATES else 10))
         return -(-states // blocks)
     if states <= 96:
         return 16
@@ -118,8 +120,10 @@ def layout(states: int, entries: int, mdps: int, runs: int) -> Layout:
 
 def gains_from_a_batch(states: int, actions: int, several_mdps: bool, runs: int) -> bool:
     """Tell whether runs are too short to fill registers alone, or have much to share."""
-    if not enabled(FastPath.SEQUENTIAL_RUNS) or states**2 * actions > 2**17:
+    if not enabled(FastPath.SEQUENTIAL_RUNS) or states**2 * actions > 2**20:
         return True
     if states <= 32:
         return several_mdps or runs > 2
-    return runs > REGISTER or (runs > 1 and runs * actions > 64)
+    if states <= LANE_STATES:
+        return runs > REGISTER or (runs > 2 and runs * actions > 64)
+    return runs > 2 and actions > 16

@@ -5,39 +5,55 @@ from typing import Any
 
 import jax
 
+from pgjax.backend.jaxprs import equations
 from pgjax.backend.switch import FastPath, enabled
 
 Options = dict[str, Any]
 
 _LIBRARY, _WIDTH = "xla_cpu_experimental_ynn_fusion_type", "xla_cpu_prefer_vector_width"
+_SKIPPED = "xla_disable_hlo_passes"
+# A sum of up to this many terms may be added in any order, as those of a matrix product are.
+_SHORT_SUM = 1024
 
 
-def loop_options() -> Options:
-    """Return the options for a long loop, or a call that takes longer to compile than to run."""
-    # Higher levels take longer to compile. In a tile, they also vectorise the wrong axis.
-    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 1})
+def call_options() -> Options:
+    """Return the options for a call that takes longer to compile than to run."""
+    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 2})
 
 
 def table_options() -> Options:
-    """Return the options for passes over large tables."""
+    """Return the options for passes over large tables, and for long loops."""
     # The library that multiplies matrices would also take sums, and write their terms to memory.
     products = _if(FastPath.PRODUCTS_ONLY, {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
     return products | _if(FastPath.WIDE_VECTORS, {_WIDTH: 512})
-
-
-def safe(options: Options, lowered: jax.stages.Lowered) -> Options:
-    """Drop wide vectors if a program holds a narrow float: LLVM can abort on a pair of those."""
-    if _WIDTH in options and set(re.findall(r"[<x]b?f(\d+)\w*>", lowered.as_text())) - {"64"}:
-        return {name: value for name, value in options.items() if name != _WIDTH}
-    return options
 
 
 def tile_options() -> Options:
     """Return the options for a tile of a sweep."""
     # The barriers of `lanes` must outlive fusion. A later pass would then put small loops that
     # hold one into single kernels, whose emitter knows no barrier: both passes go.
-    skipped = {"xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting"}
-    return table_options() | loop_options() | _if(FastPath.LATE_BARRIERS, skipped)
+    skipped = {_SKIPPED: "cse_barrier_expander,small-while-loop-hoisting"}
+    return table_options() | call_options() | _if(FastPath.LATE_BARRIERS, skipped)
+
+
+def fitted(options: Options, jaxpr: Any, lowered: jax.stages.Lowered) -> Options:
+    """Add and drop the options that depend on the program."""
+    options = dict(options)
+    # LLVM can abort on a pair of narrow floats in a wide vector.
+    if _WIDTH in options and set(re.findall(r"[<x]b?f(\d+)\w*>", lowered.as_text())) - {"64"}:
+        del options[_WIDTH]
+    # XLA makes a tree of each sum of over 32 terms: several kernels, with which nothing fuses.
+    if enabled(FastPath.WHOLE_SUMS) and _longest_sum(jaxpr) <= _SHORT_SUM:
+        options[_SKIPPED] = ",".join(
+            [*options.get(_SKIPPED, "").split(), "tree_reduction_rewriter"]
+        )
+    return options
+
+
+def _longest_sum(jaxpr: Any) -> int:
+    sums = (eqn for eqn in equations(jaxpr) if eqn.primitive.name == "reduce_sum")
+    sizes = ((eqn.invars[0].aval.size, eqn.outvars[0].aval.size) for eqn in sums)  # type: ignore[attr-defined]
+    return max((terms // max(results, 1) for terms, results in sizes), default=0)
 
 
 def gpu_options() -> Options:
@@ -45,7 +61,7 @@ def gpu_options() -> Options:
     options = {
         "xla_gpu_experimental_enable_fusion_autotuner": False,
         "xla_gpu_enable_triton_gemm": False,
-        "xla_disable_hlo_passes": "triton-softmax-rewriter",
+        _SKIPPED: "triton-softmax-rewriter",
     }
     return _if(FastPath.NATIVE_KERNELS, options)
 

@@ -16,12 +16,13 @@ from pgjax.criteria.shaping import Shaping, rebased
 from pgjax.evaluation.memory import Memory, Stateful
 from pgjax.evaluation.optimum import Solution
 from pgjax.evaluation.problem import Problem, lazy
+from pgjax.evaluation.randomness import Sampling
 from pgjax.evaluation.visitation import visitation_of
 from pgjax.linear import Automatic, Root
 from pgjax.linear.implicit import implicit
 from pgjax.linear.system import Inverse
 from pgjax.model import checks
-from pgjax.model.arrays import Scalar, draw_pair, epsilon, on_device, ratio, step_key
+from pgjax.model.arrays import Scalar, epsilon, on_device, ratio
 from pgjax.model.control import Control
 from pgjax.model.mdp import MDP
 from pgjax.model.node import Node
@@ -29,7 +30,6 @@ from pgjax.model.policy import Policy, with_terminal_rows
 from pgjax.model.status import Status, carrying, flagged, monitored
 from pgjax.regularisers import Regulariser
 from pgjax.regularisers.bonus import Bonus
-from pgjax.sampling import Rollouts, Simulator
 
 
 class _Bellman(NamedTuple):
@@ -54,7 +54,7 @@ class _Values(NamedTuple):
     root: Root
 
 
-class Iterate:
+class Iterate(Sampling):
     """A policy and its exact evaluation: what methods, step rules and metrics get to see.
 
     Each quantity is computed only if it is read, and may be read anywhere in a step, inside loops
@@ -192,29 +192,6 @@ class Iterate:
     def available(self) -> Array:
         """Which actions may be taken, shaped (S, A)."""
         return self.mdp.available
-
-    @property
-    def key(self) -> Array:
-        """A random key that belongs to this run and this step. A critic has another."""
-        return step_key(self._run_key, self.k, getattr(self.method, "key_stream", 0))
-
-    @property
-    def critic_key(self) -> Array:
-        """The key that a critic sees as `key`."""
-        return step_key(self._run_key, self.k, 0)
-
-    def draw_pair(self, number: Array, count: int) -> tuple[Array, Array]:
-        """Return two arrays of uniform numbers that belong to this run, step and `number`."""
-        return draw_pair(self._run_key, self.k, number, count)
-
-    @property
-    def simulator(self) -> Simulator:
-        """What turns uniform numbers into starts and transitions."""
-        return self._problem.simulator
-
-    def rollouts(self, key: Array, count: int, length: int) -> Rollouts:
-        """Draw trajectories of this policy, as `sampling.rollouts` does."""
-        return self.simulator.rollouts(key, self.policy, count, length)
 
     def recall(self, setting: Stateful) -> Any:
         """Return this step's state of the method's critic or step-size rule."""

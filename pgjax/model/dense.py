@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pgjax.backend.fusion import einsum, lookup, matvec
+from pgjax.backend.mixing import mix
 from pgjax.backend.tuning import SCANNED_ROW
 from pgjax.model.node import Node
 from pgjax.model.transitions import Sampler
@@ -88,7 +89,7 @@ class Dense(Node):
         return matvec("r,rt->t", (d[:, None] * policy).ravel(), rows)
 
     def under(self, policy: Array) -> DenseChain:
-        return DenseChain(einsum("sa,sat->st", policy, self.probabilities))
+        return DenseChain(mix(policy, self.probabilities))
 
     def taking(self, actions: Array) -> DenseChain:
         return DenseChain(self.probabilities[jnp.arange(len(actions)), actions])

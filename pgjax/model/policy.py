@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -34,10 +35,7 @@ class Policy(NamedTuple):
         """Return the softmax of the logits over the available actions."""
         if available is not None:
             logits = jnp.where(available, logits, -jnp.inf)
-        shifted = logits - lax.stop_gradient(logits).max(-1, keepdims=True)
-        weights = jnp.exp(shifted)
-        total = weights.sum(-1, keepdims=True)
-        return cls(weights * (1 / total), shifted - jnp.log(total), logits)
+        return cls(*_softmax(logits), logits)
 
     @classmethod
     def of(cls, probabilities: Array) -> Policy:
@@ -64,6 +62,22 @@ class Policy(NamedTuple):
         outside = xp.where(actions, 0, self.probabilities).sum(-1)
         inside = log_sum_exp(xp.where(actions, self.log, -jnp.inf))
         return -xp.where(outside < 0.5, xp.log1p(-xp.minimum(outside, 0.5)), inside)
+
+
+@jax.custom_jvp
+def _softmax(logits: Array) -> tuple[Array, Array]:
+    shifted = logits - logits.max(-1, keepdims=True)
+    weights = jnp.exp(shifted)
+    total = weights.sum(-1, keepdims=True)
+    return weights * (1 / total), shifted - jnp.log(total)
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: Any, tangents: Any) -> Any:
+    """Differentiating the steps above would take several divisions for each entry."""
+    (probabilities, log), [moved] = _softmax(*primals), tangents
+    centred = moved - (probabilities * moved).sum(-1, keepdims=True)
+    return (probabilities, log), (probabilities * centred, centred)
 
 
 def uniform_policy(mdp: MDP) -> Array:

@@ -35,7 +35,7 @@ def _once[T](
     quantity: Callable[[Quantities], T], directly: Callable[[Quantities], bool]
 ) -> Callable[[Quantities], T]:
     alone = programs.jit(
-        lambda run, entropy: quantity(Quantities(run, None, entropy)), programs.for_tables
+        lambda run, entropy: quantity(Quantities(run, None, entropy)), programs.for_speed
     )
 
     @wraps(quantity)
