@@ -10,7 +10,7 @@ from sweeps import METHODS
 
 import pgjax as pg
 
-STEPS = {(1, 3): 3_000_000, (5, 5): 500_000, (12, 4): 200_000, (22, 3): 50_000, (30, 5): 50_000}
+STEPS = {(1, 3): 10**7, (5, 5): 2 * 10**6, (12, 4): 10**6, (22, 3): 500_000, (30, 5): 200_000}
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)

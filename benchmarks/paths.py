@@ -23,8 +23,8 @@ def sweep(count, states, actions, sizes, steps, method=pg.NaturalPG, branching=N
     return lambda: pg.sweep(mdps, method, steps, grid=grid, record="value")["value"].data
 
 
-def run(mdp, steps, metric):
-    return lambda: pg.run(mdp, pg.NaturalPG(0.1), steps, record=metric).history[metric]
+def run(mdp, steps, metric, method=pg.NaturalPG):
+    return lambda: pg.run(mdp, method(0.1), steps, record=metric).history[metric]
 
 
 def solve(mdp):
@@ -48,11 +48,15 @@ WORKLOADS = {
     ),
     "sweep, 500 of 7 x 2, one step size": (partial(sweep, 500, 7, 2, 1, 1000), "PAIRED_LANES"),
     "sweep, 64 of 50 x 20, one step size": (partial(sweep, 64, 50, 20, 1, 200), "SEQUENTIAL_RUNS"),
-    "sweep, 4 of 200 x 10, 8 step sizes": (
-        partial(sweep, 4, 200, 10, 8, 100),
+    "sweep, 2 of 200 x 30, 16 step sizes": (
+        partial(sweep, 2, 200, 30, 16, 100),
         "SEQUENTIAL_SERIES",
     ),
     "run, 50 x 20": (lambda: run(pg.mdps.uniform(0, 50, 20, 0.99), 200, "gap"), "LIGHT_OPTIMISER"),
+    "long run, 55 x 14": (
+        lambda: run(pg.mdps.uniform(0, 55, 14, 0.99), 4000, "value", pg.SoftmaxPG),
+        "WHOLE_SUMS",
+    ),
     "run, 12 x 4": (lambda: run(pg.mdps.uniform(0, 12, 4, 0.99), 50_000, "value"), "FUSION_HINTS"),
     "solve, grid of 300 x 300": (
         lambda: solve(slippery_grid(300)),

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from pgjax import metrics
-from pgjax.backend import programs, tuning
+from pgjax.backend import programs, tuning, xla
 from pgjax.backend.batching import hastened
 from pgjax.backend.jaxprs import is_transformed
 from pgjax.linear import Solver
@@ -64,7 +64,7 @@ def run(
     method.weighed.check(mdp)
     if is_transformed():
         *quick, _ = attempts(plan.solver, lambda: mdp)
-        return _execute(mdp, method, plan, key, *quick[:1])
+        return programs.jit(execute)(mdp, method, plan, key, *quick[:1])
     return first_sound(lambda s: launch(mdp, method, plan.replace(solver=s), key), mdp, solver)
 
 
@@ -88,11 +88,12 @@ def launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
     """Compile and execute a run. A long one goes in stretches, between which Ctrl-C can end it."""
     work = (plan.steps + 1) * tuning.step_work(mdp.dynamics.size, mdp.rewards.size)
     if work < tuning.UNINTERRUPTED_WORK or is_transformed():
-        return _execute(mdp, method, plan, key)
+        tuner = xla.call_options if plan.steps < tuning.BRIEF_STEPS else xla.loop_options
+        return programs.jit(execute, tuner)(mdp, method, plan, key)
     count = min(math.ceil(work / tuning.STRETCH_WORK), plan.steps + 1)
     length = math.ceil((plan.steps + 1) / count)
     (loop, carry), parts = programs.jit(begin)(mdp, method, plan, key), []
-    advance = programs.prepare(Loop.advance, programs.for_speed, loop, carry, steps=length)
+    advance = programs.prepare(Loop.advance, xla.table_options, loop, carry, steps=length)
     for _ in range(0, plan.steps + 1, length):
         carry, rows = jax.block_until_ready(advance(loop, carry))
         parts.append(rows)
@@ -101,6 +102,3 @@ def launch(mdp: MDP, method: Method, plan: Plan, key: Array) -> Result:
             break
     rows = jax.tree.map(lambda *x: np.concatenate(x)[: plan.steps + 1], *parts)
     return programs.jit(Loop.result)(loop, carry, rows)
-
-
-_execute = programs.jit(execute)

@@ -88,7 +88,7 @@ def test_small_loops_with_barriers_compile(states, actions, taken, float32):
 
 @on_cpu
 def test_a_call_survives_a_failure_of_tuned_compiling(monkeypatch, taken):
-    monkeypatch.setattr(xla, "call_options", lambda: {"xla_no_such_option": 1})
+    monkeypatch.setattr(xla, "loop_options", lambda: {"xla_no_such_option": 1})
     mdp, sizes = reference.random_mdp(states=3), [1.0, 2.0, 3.0]
     expected = [reference.natural_values(mdp, size, 14) for size in sizes]
     data = pg.sweep(mdp, pg.NaturalPG, 14, grid={"step_size": sizes}, record="value")
@@ -202,7 +202,7 @@ def test_a_run_in_stretches_is_the_same_run(save_at, monkeypatch):
     mdp = reference.random_mdp(states=2)
     monkeypatch.setattr(tuning, "UNINTERRUPTED_WORK", 0)
     monkeypatch.setattr(tuning, "STRETCH_WORK", 4 * tuning.step_work(12, 6))
-    monkeypatch.setattr(pg.driver, "_execute", None)
+    monkeypatch.setattr(pg.driver, "execute", None)
     result = pg.run(mdp, pg.NaturalPG(0.3), 10, record="value", save_at=save_at)
     expected = reference.natural_values(mdp, 0.3, 10)
     assert_allclose(result.history["value"], expected[save_at or slice(None)], rtol=1e-13)

@@ -18,7 +18,7 @@ from pgjax.backend import switch, xla
 from pgjax.backend.digest import digest
 from pgjax.backend.jaxprs import is_transformed
 
-Tuner = Callable[[Callable[..., Any], Any], tuple[Callable[..., Any], xla.Options]]
+Tuner = Callable[[], xla.Options]
 
 # Linux allows a process 65,530 memory mappings. A call's program holds a few hundred, and a
 # tile's up to a thousand. Each cache hands out a list, which its first user fills.
@@ -34,21 +34,7 @@ def clear() -> None:
     _tiles.cache_clear()
 
 
-def for_one_call(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
-    """Tune for the time to compile."""
-    return function, xla.call_options()
-
-
-def for_speed(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
-    """Tune for the time to run: passes over large tables, or a long loop."""
-    return function, xla.table_options()
-
-
-def _for_accelerators(function: Callable[..., Any], program: Any) -> tuple[Any, xla.Options]:
-    return function, xla.gpu_options()
-
-
-def jit[T](function: Callable[..., T], tuner: Tuner = for_one_call) -> Callable[..., T]:
+def jit[T](function: Callable[..., T], tuner: Tuner = xla.call_options) -> Callable[..., T]:
     """`jax.jit` for positional pytrees, with static keywords. Only a call on its own is tuned."""
 
     @wraps(function)
@@ -76,9 +62,9 @@ def prepare[T](
         return jax.jit(partial(function, **static))
     kept = _calls(program if ours else digest(program), alone, switch.state())
     if not kept:
-        tuner = _for_accelerators if switch.on_accelerator() else tuner
+        tuner = xla.gpu_options if switch.on_accelerator() else tuner
         tuned = alone and jax.device_count() == 1
-        kept.append((tuned and _tuned(*tuner(flat, program), *leaves)) or jax.jit(flat))
+        kept.append((tuned and _tuned(flat, tuner(), *leaves)) or jax.jit(flat))
     [flat] = kept
     return lambda *arguments: jax.tree.unflatten(traced.out_tree, flat(*jax.tree.leaves(arguments)))
 

@@ -40,6 +40,8 @@ ROUGH_PRODUCTS, STRIDE = 48, 8
 # A check does its arithmetic in NumPy, sooner than compile it, on tables of up to this size.
 HOST_TABLE = 2**18
 
+# A run of fewer steps than this is tuned for the time to compile.
+BRIEF_STEPS = 1000
 # A long run returns to Python, which may have been interrupted, after this many operations.
 STRETCH_WORK = 2e8
 # Runs shorter than this are not worth a second program.

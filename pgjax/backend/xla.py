@@ -11,29 +11,38 @@ from pgjax.backend.switch import FastPath, enabled
 Options = dict[str, Any]
 
 _LIBRARY, _WIDTH = "xla_cpu_experimental_ynn_fusion_type", "xla_cpu_prefer_vector_width"
-_SKIPPED = "xla_disable_hlo_passes"
+_SKIPPED, _MERGING = "xla_disable_hlo_passes", "small-while-loop-hoisting"
 # A sum of up to this many terms may be added in any order, as those of a matrix product are.
 _SHORT_SUM = 1024
 
 
+def loop_options() -> Options:
+    """Return the options for a run that takes about as long as compiling it."""
+    return _products_only() | _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 2})
+
+
 def call_options() -> Options:
-    """Return the options for a call that takes longer to compile than to run."""
-    return _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 2})
+    """Return the options for a call that takes far longer to compile than to run."""
+    # A loop that is merged into one kernel runs faster, but is compiled on one core.
+    return loop_options() | _if(FastPath.LIGHT_OPTIMISER, {_SKIPPED: _MERGING})
 
 
 def table_options() -> Options:
     """Return the options for passes over large tables, and for long loops."""
+    return _products_only() | _if(FastPath.WIDE_VECTORS, {_WIDTH: 512})
+
+
+def _products_only() -> Options:
     # The library that multiplies matrices would also take sums, and write their terms to memory.
-    products = _if(FastPath.PRODUCTS_ONLY, {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
-    return products | _if(FastPath.WIDE_VECTORS, {_WIDTH: 512})
+    return _if(FastPath.PRODUCTS_ONLY, {_LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"})
 
 
 def tile_options() -> Options:
     """Return the options for a tile of a sweep."""
     # The barriers of `lanes` must outlive fusion. A later pass would then put small loops that
     # hold one into single kernels, whose emitter knows no barrier: both passes go.
-    skipped = {_SKIPPED: "cse_barrier_expander,small-while-loop-hoisting"}
-    return table_options() | call_options() | _if(FastPath.LATE_BARRIERS, skipped)
+    skipped = {_SKIPPED: f"cse_barrier_expander,{_MERGING}"}
+    return table_options() | loop_options() | _if(FastPath.LATE_BARRIERS, skipped)
 
 
 def fitted(options: Options, jaxpr: Any, lowered: jax.stages.Lowered) -> Options:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from pgjax.backend import programs
+from pgjax.backend import programs, xla
 from pgjax.backend.primitives import anywhere
 from pgjax.evaluation.iterate import Iterate
 from pgjax.model.arrays import is_traced, namespace
@@ -35,7 +35,7 @@ def _once[T](
     quantity: Callable[[Quantities], T], directly: Callable[[Quantities], bool]
 ) -> Callable[[Quantities], T]:
     alone = programs.jit(
-        lambda run, entropy: quantity(Quantities(run, None, entropy)), programs.for_speed
+        lambda run, entropy: quantity(Quantities(run, None, entropy)), xla.table_options
     )
 
     @wraps(quantity)
