@@ -53,14 +53,18 @@ WORKLOADS = {
         "SEQUENTIAL_SERIES",
     ),
     "run, 50 x 20": (lambda: run(pg.mdps.uniform(0, 50, 20, 0.99), 200, "gap"), "LIGHT_OPTIMISER"),
-    "long run, 55 x 14": (
-        lambda: run(pg.mdps.uniform(0, 55, 14, 0.99), 4000, "value", pg.SoftmaxPG),
+    "long run, 35 x 4": (
+        lambda: run(pg.mdps.uniform(0, 35, 4, 0.99), 10_000, "value", pg.SoftmaxPG),
         "WHOLE_SUMS",
     ),
     "run, 12 x 4": (lambda: run(pg.mdps.uniform(0, 12, 4, 0.99), 50_000, "value"), "FUSION_HINTS"),
     "solve, grid of 300 x 300": (
         lambda: solve(slippery_grid(300)),
-        "FUSION_HINTS",
+        "FUSION_HINTS PRODUCTS_ONLY",
+    ),
+    "run, corridor of 33": (
+        lambda: run(pg.mdps.river_swim(33, 0.99), 2000, "value"),
+        "PROVISIONAL",
     ),
     "check, 50 x 20": (lambda: check(pg.mdps.uniform(0, 50, 20, 0.99)), "PRODUCTS_ONLY"),
 }

@@ -1,6 +1,6 @@
 """Odd sizes and other interfaces, beside the plain JAX baseline; the target is 1x everywhere.
 
-python benchmarks/width.py [sweeps | interfaces | handovers | methods | functions | files]
+python benchmarks/width.py [sweeps | axes | interfaces | handovers | methods | functions | files]
 
 The baseline's batched LAPACK calls can hang, so run this under `timeout`.
 """
@@ -80,6 +80,22 @@ def sweeps():
         against_plain("sweep, float32", by_sweep, uniform(6, 33, 5), pg.NaturalPG, 11, 200)
 
 
+def axes():
+    """Time 24 runs along each kind of axis, beside 24 step sizes on one MDP."""
+    for states, actions, steps in (7, 2, 2000), (33, 5, 300), (150, 6, 30):
+        mdps, numbers = uniform(24, states, actions), np.linspace(0.5, 0.99, 24)
+        sweep = partial(pg.sweep, method=pg.NaturalPG(1.0), steps=steps)
+        along = {
+            "discount": partial(sweep, mdps[0], grid={"discount": numbers}),
+            "temperature": partial(sweep, mdps[0], grid={"temperature": numbers}),
+            "seed": partial(sweep, mdps[0], seeds=24, init="random"),
+            "mdp": partial(sweep, mdps),
+        }
+        usual = {"step size": partial(sweep, mdps[0], grid={"step_size": numbers})}
+        for name, call in along.items():
+            report(f"along {name}, {states} x {actions}", race(call, usual, 3)[0])
+
+
 def interfaces():
     against_plain("run", by_run, uniform(1, 7, 2), pg.NaturalPG, 1, 2000)
     against_plain("run", by_run, uniform(1, 20, 4), pg.SoftmaxPG, 1, 1000)
@@ -102,6 +118,7 @@ def handovers():
 def methods():
     """Time a step of every tabular method beside a step of the baseline's NPG."""
     critics = pg.critics.Noisy(0.1), pg.critics.Lookahead(3), pg.critics.MonteCarlo(4, 10)
+    critics += (pg.critics.TD(0.1, 50),)
     contenders = {
         "ProjectedPG": pg.ProjectedPG(1.0),
         "NaturalPG with entropy": pg.NaturalPG(1.0, 0.1),
@@ -109,6 +126,11 @@ def methods():
         "MirrorDescent": pg.MirrorDescent(1.0, 0.1),
         "MirrorDescent, Euclidean with entropy": pg.MirrorDescent(1.0, 0.1, pg.Euclidean()),
         "GradientAscent, Adam": pg.GradientAscent(optax.adam(0.1)),
+        "NaturalPG, Tsallis": pg.NaturalPG(1.0, 0.1, regulariser=pg.regularisers.Tsallis(2.0)),
+        "SoftmaxPG, Armijo": pg.SoftmaxPG(pg.step_sizes.Armijo()),
+        "AcceleratedPG": pg.AcceleratedPG(1.0),
+        "ValueIteration": pg.ValueIteration(),
+        "Reinforce": pg.Reinforce(0.01),
         **{type(critic).__name__: pg.NaturalPG(1.0, critic=critic) for critic in critics},
     }
     for states, actions, steps in (7, 2, 2000), (33, 5, 500), (400, 16, 20):
@@ -166,6 +188,8 @@ def dict_of(path):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (sweeps, interfaces, handovers, methods, functions, files)}
+    parts = {
+        f.__name__: f for f in (sweeps, axes, interfaces, handovers, methods, functions, files)
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -75,3 +75,15 @@ def test_a_provisional_solver_that_fails_is_replaced():
     assert not data["status"].any()
     expected = [reference.natural_values(mdp, 1.0, 3) for mdp in mdps]
     assert_allclose(data["value"][:, 0], expected, rtol=1e-11)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="this path is for CPUs")
+@pytest.mark.parametrize("side", [6, 11])
+def test_a_small_model_that_mixes_slowly_never_tries_the_series(side, monkeypatch):
+    monkeypatch.setattr(Series, "attempt", None)
+    maze = pg.mdps.grid(["." * side] * (side - 1) + ["." * (side - 1) + "G"], 0.9)
+    assert isinstance(maze.dynamics, Sparse) == (side == 11)
+    expected = reference.natural_values(maze, 2.0, 3)
+    data = pg.sweep(maze, pg.NaturalPG(2.0), 3, record="value")
+    assert_allclose(data["value"].squeeze(), expected, rtol=1e-11)
+    assert_allclose(pg.solve(maze).v, reference.optimum(maze), atol=1e-13)

@@ -26,6 +26,8 @@ SCANNED_TABLE = 32
 
 # Chains with at most this many states are always factorised.
 DIRECT_STATES = 24
+# Up to this many, so are those that mix slowly.
+SLOW_STATES = 128
 # Sparse chains with more states than this are never made dense.
 DENSE_STATES = 1024
 # Matrices up to this size are inverted pivot by pivot.
@@ -88,9 +90,9 @@ def block_size(states: int) -> int:
     if states <= 6:
         return 1
     if states <= LANE_STATES:
-        blocks = -(-states // (6 if states <= DIRECT_STATES else 10))
+        blocks = -(-states // (6 if states <= DIRECT_STATES else 10 if states <= 48 else 13))
         return -(-states // blocks)
-    if states <= 96:
+    if states <= SLOW_STATES:
         return 16
     # Each block is compiled separately, so a few large ones serve best.
     blocks, multiple = (3, 8) if states <= 256 else (5, 16)

@@ -53,7 +53,7 @@ def attempts(solver: Solver[Any], sample: Callable[[], MDP]) -> list[Solver[Any]
     if enabled(FastPath.STRAIGHT_STEPS):
         return [*_straight(sample()), solver]
     if enabled(FastPath.PROVISIONAL) and not is_transformed():
-        return [*_brief(sample()), solver]
+        return _brief(sample(), solver)
     return [solver]
 
 
@@ -73,18 +73,28 @@ def first_sound[T: Any](compute: Callable[[Solver[Any]], T], mdp: MDP, solver: A
     return compute(last)
 
 
-def _brief(mdp: MDP) -> list[Solver[Any]]:
-    """Return a solver that compiles sooner than the default, if it is likely to suffice."""
+def _brief(mdp: MDP, default: Automatic) -> list[Solver[Any]]:
+    """Return solvers that leave out what this model is unlikely to need. The last always works."""
     discounted = mdp.criterion is Criterion.DISCOUNTED
     mixing = discounted or mdp.criterion is Criterion.AVERAGE
     if mixing and mdp.states > tuning.DIRECT_STATES and isinstance(mdp.dynamics, Dense):
         rows = _some_rows(mdp)
         # Where the rows overlap, every chain mixes fast.
         if np.minimum(rows, rows.mean(0)).sum(1).min() > 0.5:
-            return [Provisional(Series(3))]
+            return [Provisional(Series(3)), default]
+    if tuning.DIRECT_STATES < mdp.states <= tuning.SLOW_STATES and _may_mix_slowly(mdp):
+        default = default.replace(direct_states=tuning.SLOW_STATES)
     if not discounted or _needs_refining(mdp):
-        return []
-    return [Provisional(Automatic(Elimination(refine=False)))]
+        return [default]
+    return [Provisional(default.replace(direct=Elimination(refine=False))), default]
+
+
+def _may_mix_slowly(mdp: MDP) -> bool:
+    """Tell whether the series would mostly be abandoned for elimination."""
+    if not isinstance(mdp.dynamics, Dense):
+        return not mdp.horizon
+    affordable = tuning.products_per_factorisation(mdp.states, mdp.states**2)
+    return _products_needed(mdp) > 3 * affordable
 
 
 def _straight(mdp: MDP) -> list[Solver[Any]]:

@@ -13,6 +13,7 @@ from pgjax.linear.elimination import Elimination, Factors
 from pgjax.linear.refinement import Refinement
 from pgjax.linear.series import Series
 from pgjax.linear.system import Root, Solver, System
+from pgjax.model.node import static
 
 
 class _Factors(NamedTuple):
@@ -25,12 +26,17 @@ class Automatic(Solver[_Factors | None]):
 
     In between, the series is tried first, and dropped as soon as its rate shows that elimination
     is cheaper. The factors then serve all later solves.
+
+    Args:
+        direct: How to factorise.
+        direct_states: Up to this many states, the series is not tried.
     """
 
     direct: Elimination = Elimination()
+    direct_states: int = static(default=tuning.DIRECT_STATES)
 
     def choice(self, system: System) -> Solver[Any]:
-        if system.states <= tuning.DIRECT_STATES:
+        if system.states <= self.direct_states:
             return self.direct
         return Refinement() if tuning.is_matrix_free(system.states, system.chain.size) else self
 

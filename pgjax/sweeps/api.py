@@ -51,8 +51,8 @@ class Record(Job):
     def shortcuts(self, mdps: Collection) -> list[Job]:
         if len({type(mdp.dynamics) for mdp in mdps.samples}) > 1 and on_accelerator():
             return []  # What suits a dense model might factorise a huge sparse one.
-        *quick, _ = attempts(self.plan.solver, lambda: mdps.source[0])
-        return [Record(self.plan.replace(solver=solver)) for solver in quick]
+        solvers = attempts(own := self.plan.solver, lambda: mdps.source[0])
+        return [Record(self.plan.replace(solver=solver)) for solver in solvers if solver is not own]
 
 
 def sweep(
