@@ -99,6 +99,13 @@ def test_a_call_survives_a_failure_of_tuned_compiling(monkeypatch, taken):
     assert taken[3:] == [None]
 
 
+@on_cpu
+def test_no_tuning_reaches_a_generated_model(taken):
+    pg.mdps.uniform(0, 41, 2, 0.9), pg.mdps.garnet(0, 41, 2, 37, 0.9)
+    pg.mdps.ensemble(pg.mdps.uniform, 2, states=41, actions=2, discount=0.9)[1]
+    assert taken == [None] * 3
+
+
 def options_for(function, shape=2):
     traced = jax.jit(function).trace(np.ones(shape))
     return xla.fitted(xla.table_options(), traced.jaxpr.jaxpr, traced.lower())

@@ -5,8 +5,8 @@ reads. Here a call that involves users' code is traced anew, and known by what i
 """
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import lru_cache, partial, wraps
 from types import FunctionType
 from typing import Any
@@ -42,6 +42,11 @@ def jit[T](function: Callable[..., T], tuner: Tuner = xla.call_options) -> Calla
         return prepare(function, tuner, *arguments, **static)(*arguments)
 
     return call
+
+
+def untuned[T](function: Callable[..., T]) -> Callable[..., T]:
+    """`jit` with XLA's own options, so that no tuning of ours changes a result's last bit."""
+    return jit(function, dict)
 
 
 def prepare[T](
@@ -86,7 +91,8 @@ def shapes(function: Callable[..., Any], *arguments: Any) -> Any:
 def identity(function: Callable[[Any], Any], argument: Any) -> Hashable:
     """Return something that changes whenever the traced function or its argument's shapes do."""
     leaves, structure = jax.tree.flatten(argument)
-    types = tuple(map(jax.typeof, leaves)), jax.enable_x64.value, jax.default_prng_impl.value
+    settings = jax.enable_x64, jax.default_prng_impl, jax.threefry_partitionable
+    types = *map(jax.typeof, leaves), *(setting.value for setting in settings)
     if _is_from(structure, _UNCHANGING):
         return structure, *types
     return structure, *types, digest(trace(function, argument).jaxpr)
@@ -183,8 +189,11 @@ def _parts_of(value: Any) -> list[Any]:
     if isinstance(value, partial):
         return [value.func, value.args, *value.keywords.values()]
     if isinstance(value, FunctionType):
-        held = inspect.getclosurevars(value).nonlocals.values() if value.__closure__ else ()
-        return [*held, value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+        held = [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # The variable was never set.
+                held.append(cell.cell_contents)
+        return held
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     return list(value) if isinstance(value, tuple) else []

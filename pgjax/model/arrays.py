@@ -86,8 +86,8 @@ def draw_uniform(key: Array, shape: tuple[int, ...]) -> Array:
 def draw_chances(key: Array, shape: tuple[int, ...]) -> Array:
     """Return what `draw_uniform` does, in the form that is fastest within a step.
 
-    Models do not use it: XLA would then add their weights in another order, and a store knows a
-    model by its last bit.
+    Models do not use it: XLA would then add their weights in another order, and a key would name
+    a model that differs in its last bits.
     """
     return _uniform(random_bits(as_key(key), shape))
 

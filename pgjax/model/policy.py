@@ -184,4 +184,4 @@ def kl_terms(p: Policy, q: Policy) -> Array:
 
 def kl(p: Policy, q: Policy) -> Array:
     """Return KL(p_s || q_s) for each state, to full relative accuracy."""
-    return kl_terms(p, q).sum(-1)
+    return kl_terms(*jax.tree.map(jnp.asarray, (p, q))).sum(-1)

@@ -75,7 +75,8 @@ def _weights(slope: Callable[[Array], Array], log: Array) -> Array:
 
 
 def _geometric_middle(low: Array, high: Array) -> Array:
-    return -jnp.expm1((jnp.log1p(-low) + jnp.log1p(-high)) / 2)
+    """Return 1 - sqrt((1 - low) (1 - high)) for negative numbers, in which nothing cancels."""
+    return (low + high - low * high) / (1 + jnp.sqrt((1 - low) * (1 - high)))
 
 
 class _Bracket(NamedTuple):
