@@ -56,6 +56,7 @@ def test_a_generators_arguments_compile_once_for_each_shape(programs):
         assert_allclose(found, reference.natural_values(mdp, 1.0, 3), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_check_takes_the_same_axes():
     @pg.theory.claim("near")
     def near(q):

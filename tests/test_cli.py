@@ -148,6 +148,7 @@ def test_an_edited_output_is_the_users(tmp_path):
         Folder(file / "below", "", [])
 
 
+@pytest.mark.slow
 def test_methods_share_a_sweep_on_a_gymnasium_task(pgjax):
     methods = "--method npg,policy-iteration --step-size 50 --steps 20 --points 6"
     printed = pgjax(f"sweep FrozenLake-v1 {methods} --record gap,value --store s.zarr")
@@ -213,6 +214,7 @@ def test_names_stay_text(pgjax, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_check_exits_with_1_on_a_violation(pgjax, monkeypatch):
     line = "check --states 4 --actions 3 --discount 0.5 --steps 30 --format json"
     verdicts = {row["claim"]: row["verdict"] for row in json.loads(pgjax(line))["claims"]}

@@ -22,6 +22,7 @@ def test_sampling_breaks_a_printed_form(id, method):
     assert not pg.check(at.mdp, method, at.steps, claims=id, **options).violations
 
 
+@pytest.mark.slow
 def test_a_true_statement_survives():
     search = pg.falsify("remark-2.2", pg.NaturalPG(1.0), ascents=0)
     assert not search

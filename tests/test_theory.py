@@ -204,6 +204,7 @@ def test_float32_near_discount_one_violates_nothing(float32):
         assert report["theorem-5.1"].verdict == "holds"
 
 
+@pytest.mark.slow
 def test_a_loss_within_rounding_does_not_violate_a_contraction(float32):
     mdps = pg.mdps.ensemble(audit.far_sighted, 40, states=1, actions=2)
     method, options = pg.SoftmaxPG(1e4, 0.1), audit.OPTIONS | {"claims": "lemma-6.4"}

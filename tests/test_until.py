@@ -60,6 +60,7 @@ def test_a_run_that_diverges_ends():
 
 
 @pytest.mark.parametrize(("states", "width"), [(5, 64), (5, 1), (31, 4)])
+@pytest.mark.slow
 def test_hitting_times_do_not_depend_on_the_tiles(states, width, monkeypatch, tmp_path):
     monkeypatch.setattr(Hardware, "width", lambda *_: width)
     mdps = pg.mdps.ensemble(pg.mdps.uniform, 3, states=states, actions=2, discount=0.9)
