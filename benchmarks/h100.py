@@ -30,7 +30,7 @@ def compile_for_h100(function, *arguments, options=None):
     [device] = topologies.get_topology_desc(
         platform="cuda", target_config=SPECIFICATION, topology="1x1x1"
     ).devices
-    placed = jax.sharding.SingleDeviceSharding(device)
+    placed = jax.sharding.make_single_device_sharding(device)
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placed), arguments
     )
