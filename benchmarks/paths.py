@@ -47,9 +47,12 @@ WORKLOADS = {
         "WIDE_VECTORS PROVISIONAL",
     ),
     "sweep, 500 of 7 x 2, one step size": (partial(sweep, 500, 7, 2, 1, 1000), "PAIRED_LANES"),
-    "sweep, 64 of 50 x 20, one step size": (partial(sweep, 64, 50, 20, 1, 200), "SEQUENTIAL_RUNS"),
-    "sweep, 2 of 200 x 30, 16 step sizes": (
-        partial(sweep, 2, 200, 30, 16, 100),
+    "sweep, 2 Garnets of 200 x 4, 8 step sizes": (
+        partial(sweep, 2, 200, 4, 8, 50, pg.SoftmaxPG, 3),
+        "SEQUENTIAL_RUNS",
+    ),
+    "sweep, 2 of 400 x 8, 16 step sizes": (
+        partial(sweep, 2, 400, 8, 16, 20),
         "SEQUENTIAL_SERIES",
     ),
     "run, 50 x 20": (lambda: run(pg.mdps.uniform(0, 50, 20, 0.99), 200, "gap"), "LIGHT_OPTIMISER"),
@@ -57,10 +60,11 @@ WORKLOADS = {
         lambda: run(pg.mdps.uniform(0, 35, 4, 0.99), 10_000, "value", pg.SoftmaxPG),
         "WHOLE_SUMS",
     ),
-    "run, 12 x 4": (lambda: run(pg.mdps.uniform(0, 12, 4, 0.99), 50_000, "value"), "FUSION_HINTS"),
+    "run, 20 x 4": (lambda: run(pg.mdps.uniform(0, 20, 4, 0.99), 20_000, "value"), "FUSION_HINTS"),
+    "run, 41 x 27": (lambda: run(pg.mdps.uniform(0, 41, 27, 0.99), 4000, "value"), "FUSION_HINTS"),
     "solve, grid of 300 x 300": (
         lambda: solve(slippery_grid(300)),
-        "FUSION_HINTS PRODUCTS_ONLY",
+        "FUSION_HINTS",
     ),
     "run, corridor of 33": (
         lambda: run(pg.mdps.river_swim(33, 0.99), 2000, "value"),
