@@ -100,10 +100,12 @@ def test_a_call_survives_a_failure_of_tuned_compiling(monkeypatch, taken):
 
 
 @on_cpu
-def test_no_tuning_reaches_a_generated_model(taken):
+def test_a_generated_model_keeps_the_order_of_its_sums(monkeypatch):
+    seen, fitted = [], xla.fitted
+    monkeypatch.setattr(xla, "fitted", lambda *x: seen.append(fitted(*x)) or seen[-1])
     pg.mdps.uniform(0, 41, 2, 0.9), pg.mdps.garnet(0, 41, 2, 37, 0.9)
     pg.mdps.ensemble(pg.mdps.uniform, 2, states=41, actions=2, discount=0.9)[1]
-    assert taken == [None] * 3
+    assert seen == [{"xla_backend_optimization_level": 1}] * 3
 
 
 def options_for(function, shape=2):

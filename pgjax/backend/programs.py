@@ -44,9 +44,9 @@ def jit[T](function: Callable[..., T], tuner: Tuner = xla.call_options) -> Calla
     return call
 
 
-def untuned[T](function: Callable[..., T]) -> Callable[..., T]:
-    """`jit` with XLA's own options, so that no tuning of ours changes a result's last bit."""
-    return jit(function, dict)
+def generator[T](function: Callable[..., T]) -> Callable[..., T]:
+    """`jit` for what draws a model."""
+    return jit(function, xla.model_options)
 
 
 def prepare[T](

@@ -12,19 +12,25 @@ Options = dict[str, Any]
 
 _LIBRARY, _WIDTH = "xla_cpu_experimental_ynn_fusion_type", "xla_cpu_prefer_vector_width"
 _SKIPPED, _MERGING = "xla_disable_hlo_passes", "small-while-loop-hoisting"
+_LEVEL = "xla_backend_optimization_level"
 # A sum of up to this many terms may be added in any order, as those of a matrix product are.
 _SHORT_SUM = 1024
 
 
 def loop_options() -> Options:
     """Return the options for a run that takes about as long as compiling it."""
-    return _products_only() | _if(FastPath.LIGHT_OPTIMISER, {"xla_backend_optimization_level": 2})
+    return _products_only() | _if(FastPath.LIGHT_OPTIMISER, {_LEVEL: 2})
 
 
 def call_options() -> Options:
     """Return the options for a call that takes far longer to compile than to run."""
     # A loop that is merged into one kernel runs faster, but is compiled on one core.
     return loop_options() | _if(FastPath.LIGHT_OPTIMISER, {_SKIPPED: _MERGING})
+
+
+def model_options() -> Options:
+    """Return the options for drawing a model. Its sums stay XLA's own, and so keep their order."""
+    return _if(FastPath.LIGHT_OPTIMISER, {_LEVEL: 1})
 
 
 def table_options() -> Options:
@@ -52,7 +58,8 @@ def fitted(options: Options, jaxpr: Any, lowered: jax.stages.Lowered) -> Options
     if _WIDTH in options and set(re.findall(r"[<x]b?f(\d+)\w*>", lowered.as_text())) - {"64"}:
         del options[_WIDTH]
     # XLA makes a tree of each sum of over 32 terms: several kernels, with which nothing fuses.
-    if enabled(FastPath.WHOLE_SUMS) and _longest_sum(jaxpr) <= _SHORT_SUM:
+    whole = enabled(FastPath.WHOLE_SUMS) and options != model_options()
+    if whole and _longest_sum(jaxpr) <= _SHORT_SUM:
         options[_SKIPPED] = ",".join(
             [*options.get(_SKIPPED, "").split(), "tree_reduction_rewriter"]
         )

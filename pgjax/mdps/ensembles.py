@@ -139,7 +139,7 @@ class Ensemble(Node):
         )
 
 
-_draw = programs.untuned(Ensemble.draw)
+_draw = programs.generator(Ensemble.draw)
 
 
 def ensemble(generator: Callable[..., MDP], count: int, seed: int = 0, **options: Any) -> Ensemble:

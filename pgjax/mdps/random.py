@@ -44,14 +44,14 @@ def garnet(key: Array, states: int, actions: int, branching: int, discount: Scal
     ).with_discount(discount)
 
 
-@programs.untuned
+@programs.generator
 def _uniform(key: Array, states: int, actions: int) -> MDP:
     numbers = draw_uniform(key, (states, actions, states + 1))
     weights = numbers[..., 1:]
     return MDP.unchecked(Dense(weights / weights.sum(-1, keepdims=True)), numbers[..., 0])
 
 
-@programs.untuned
+@programs.generator
 def _garnet(key: Array, states: int, actions: int, branching: int) -> MDP:
     successor_key, key = jax.random.split(as_key(key))
 
